@@ -1,0 +1,1 @@
+"""agl: AI agents you can read in one page and leave running."""

@@ -1,0 +1,74 @@
+"""JSON that survives what models and tools really produce."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from agl._base.text import well_formed
+
+MAX_DEPTH = 100
+
+
+def _jsonable(value: Any) -> Any:
+    if dump := getattr(value, "model_dump", None):
+        return dump(mode="json")
+    return str(value)
+
+
+_encode = msgspec.json.Encoder(enc_hook=_jsonable).encode
+_decode = msgspec.json.Decoder().decode
+
+
+def encode(value: Any) -> bytes:
+    """`value` as JSON. What JSON cannot hold is written as its text."""
+    try:
+        return _encode(value)
+    except (UnicodeEncodeError, TypeError):
+        return _encode(mended(value))
+
+
+def decode(data: bytes | str) -> Any:
+    """The value of a JSON text. Raises `ValueError` if it is none, or is nested without end."""
+    try:
+        try:
+            return _decode(data)
+        except (msgspec.DecodeError, UnicodeError):
+            # Lone surrogates, raw newlines and bad UTF-8 inside a string leave its meaning clear.
+            text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
+            return mended(json.loads(text, strict=False, parse_constant=_not_json))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _not_json(word: str) -> None:
+    raise ValueError(f"{word} is not JSON")
+
+
+def mended(value: Any) -> Any:
+    """A copy of `value` with text for keys and no lone surrogate."""
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, dict):
+        return {well_formed(str(key)): mended(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [mended(item) for item in value]
+    return value
+
+
+def clone(value: Any) -> Any:
+    """A deep copy of dicts and lists that shares everything else, strings included."""
+    if isinstance(value, dict):
+        return {k: v if type(v) is str else clone(v) for k, v in value.items()}
+    if isinstance(value, list):
+        return [clone(item) for item in value]
+    return value
+
+
+def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
+    """Whether `value` nests dicts and lists more than `limit` levels deep."""
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, list):
+        return False
+    return limit == 0 or any(type(v) is not str and too_deep(v, limit - 1) for v in value)

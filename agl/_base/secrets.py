@@ -1,0 +1,40 @@
+"""Keys in use by this process, so that they can be kept out of text and child processes."""
+
+import os
+import re
+
+_MIN_LENGTH = 12  # shorter ones are placeholders such as "ollama", and ordinary words
+_SECRET_NAME = re.compile(
+    r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)S?($|_)"
+    r"|^AGL_DATABASE_URL$|^OTEL_EXPORTER_OTLP_.*HEADERS$",
+    re.IGNORECASE,
+)
+_known: tuple[str, ...] = ()
+
+
+def remember(secret: str | None) -> None:
+    """Have `scrub` and `child_environment` remove `secret` from now on."""
+    global _known
+    if secret and len(secret) >= _MIN_LENGTH and secret not in _known:
+        _known = (*_known, secret)
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable of this name is likely to hold a credential."""
+    return bool(_SECRET_NAME.search(name))
+
+
+def scrub(text: str) -> str:
+    """`text` without any remembered key."""
+    for secret in _known:
+        text = text.replace(secret, "[key]")
+    return text
+
+
+def child_environment() -> dict[str, str]:
+    """`os.environ` without the variables that hold, or are named like, a credential."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not is_secret_name(name) and scrub(value) == value
+    }

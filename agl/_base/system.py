@@ -1,0 +1,62 @@
+"""Every call that differs between POSIX and Windows."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from typing import Any
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
+
+BINARY = getattr(os, "O_BINARY", 0)
+
+
+def own_process_group() -> dict[str, Any]:
+    """`Popen` arguments that let `kill_process_group` end a child with all of its own."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
+def kill_process_group(pid: int) -> None:
+    """End a child started with `own_process_group`, and everything it started."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+    else:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def try_lock(fd: int, offset: int) -> bool:
+    """Lock one byte of a file against other processes, until `unlock` or this process dies.
+
+    On POSIX, closing any descriptor of the file drops all of this process's locks on it.
+    """
+    try:
+        if sys.platform == "win32":
+            os.lseek(fd, offset, os.SEEK_SET)
+            msvcrt.locking(fd, msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.lockf(fd, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock(fd: int, offset: int) -> None:
+    """Undo `try_lock`."""
+    if sys.platform == "win32":
+        os.lseek(fd, offset, os.SEEK_SET)
+        msvcrt.locking(fd, msvcrt.LK_UNLCK, 1)
+    else:
+        fcntl.lockf(fd, fcntl.LOCK_UN, 1, offset)
+
+
+def after_fork(reset: Any) -> None:
+    """Call `reset` in a forked child, which has none of its parent's threads."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=reset)

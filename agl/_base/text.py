@@ -1,0 +1,94 @@
+"""Text from outside: decoded from however it was saved, and made safe to store or show."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from agl.errors import ConfigError
+
+# UTF-32 first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+# C0 and C1 controls but tab and newline, and the marks that reorder text on screen.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def decode(data: bytes) -> str:
+    """Text from bytes in any common encoding. Raises `UnicodeError` if they are not text."""
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding, "replace")
+    if b"\0" not in data:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            pass
+    return _guess(data)
+
+
+def _guess(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if b"\0" in data:
+        match = from_bytes(data, cp_isolation=["utf_16_le", "utf_16_be"]).best()
+    elif not re.search(rb"[\x80-\xff]{3}", data):
+        # Lone accented letters give detection too little to go on, and are mostly Western.
+        return data.decode("cp1252", "replace")
+    else:
+        match = from_bytes(data).best()
+    if match is None or "\0" in str(match):
+        raise UnicodeError("it is not text in any known encoding")
+    return str(match)
+
+
+def read_text(path: Path, *, max_bytes: int = 1_000_000) -> str:
+    """A file that a person saved, with `\\n` line ends. Raises `ConfigError`, naming the file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            raise ConfigError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
+        return decode(data).replace("\r\n", "\n").replace("\r", "\n")
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise ConfigError(f"Cannot read {path}: {error}. Save it as UTF-8.") from error
+
+
+def well_formed(text: str) -> str:
+    """`text` with each lone surrogate, which UTF-8 cannot hold, replaced by U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def cut(text: str, limit: int) -> str:
+    """At most `limit` characters of `text`, then a note of how many are missing."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}\n... [cut: {len(text) - limit:,} more characters]"
+
+
+def printable(text: str) -> str:
+    """`text` for a terminal: control characters are spelled out, so they cannot act."""
+    return _CONTROLS.sub(lambda m: m[0].encode("unicode_escape").decode(), well_formed(text))
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    """The start of `text` as one printable line."""
+    line = " ".join(text[: limit * 8].split())
+    return printable(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the closest known word, with a leading space; or nothing."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+AMBIENT = ("AGL_", "OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "LANGFUSE_", "OTEL_", "SEARXNG_")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test starts in an empty folder, with none of the developer's keys or settings."""
+    for name in list(os.environ):
+        if name.startswith(AMBIENT) and name != "AGL_CACHE_DIR":
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
