@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 if sys.platform == "win32":
@@ -60,3 +61,12 @@ def after_fork(reset: Any) -> None:
     """Call `reset` in a forked child, which has none of its parent's threads."""
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=reset)
+
+
+def usable_cpus() -> int:
+    """How many CPUs this process may keep busy, within its affinity and its container's quota."""
+    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        count = min(count, int(quota) // int(period))
+    return max(count, 1)
