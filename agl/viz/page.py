@@ -1,0 +1,80 @@
+"""Putting events and the viewer's files together as one page.
+
+Events enter the page only as JSON with every `<` escaped, and the script shows them only as text
+nodes. The policy allows this one script and this one style sheet, by hash, and no request at all.
+"""
+
+import base64
+import functools
+import hashlib
+import html
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from agl._base import jsonio
+from agl._base.secrets import scrub
+from agl._base.text import well_formed
+from agl.viz.reader import check_version
+
+# Joined into one module, in this order: a file uses only those before it.
+_SCRIPTS = (
+    *("dom", "format", "runs", "view", "progress", "describe", "layout", "list"),
+    *("diagram", "waves", "timeline", "events", "detail", "picker", "player", "main"),
+)
+_STYLES = ("theme", "frame", "panels")
+
+
+def render(
+    events: Iterable[Mapping[str, Any]],
+    *,
+    title: str = "trace",
+    notes: Iterable[str] = (),
+    run: str | None = None,
+) -> str:
+    """The viewer's HTML page for `events`. Raises `ConfigError` if their format is too new.
+
+    Args:
+        events: Dicts like the lines of a trace, oldest first.
+        title: Shown in the page's header and the browser's tab.
+        notes: Sentences for the reader, such as what `read_trace` skipped.
+        run: The id of the run to show first. By default it is the latest top-level run.
+    """
+    records = [event if isinstance(event, dict) else dict(event) for event in events]
+    for record in records:
+        check_version(record, "An event")
+    data = jsonio.encode({"events": records, "notes": list(notes), "run": run})
+    return Template(_asset("page.html")).substitute(
+        policy=content_security_policy(),
+        title=html.escape(scrub(well_formed(title))),
+        style=_style(),
+        script=_script(),
+        data=scrub(data.replace(b"<", rb"\u003c").decode()),
+    )
+
+
+@functools.cache
+def content_security_policy() -> str:
+    """The policy that every page carries, for a server that also sends it as a header."""
+    return (
+        f"default-src 'none'; script-src {_hash(_script())}; style-src {_hash(_style())}; "
+        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _script() -> str:
+    return "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+
+
+def _style() -> str:
+    return "\n".join(_asset(f"{name}.css") for name in _STYLES)
+
+
+@functools.cache
+def _asset(name: str) -> str:
+    return (files("agl.viz") / "assets" / name).read_text(encoding="utf-8")
