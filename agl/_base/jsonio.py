@@ -28,15 +28,19 @@ def encode(value: Any) -> bytes:
         return _encode(mended(value))
 
 
-def decode(data: bytes | str) -> Any:
-    """The value of a JSON text. Raises `ValueError` if it is none, or is nested without end."""
+def decode(data: bytes | str, *, mend: bool = True) -> Any:
+    """The value of a JSON text. Raises `ValueError` if it is none, or is nested without end.
+
+    `mend=False` keeps lone surrogates, for pieces of text whose other half is yet to come.
+    """
     try:
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeError):
             # Lone surrogates, raw newlines and bad UTF-8 inside a string leave its meaning clear.
             text = data if isinstance(data, str) else bytes(data).decode("utf-8-sig", "replace")
-            return mended(json.loads(text, strict=False, parse_constant=_not_json))
+            value = json.loads(text, strict=False, parse_constant=_not_json)
+            return mended(value) if mend else value
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 

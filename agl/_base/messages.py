@@ -1,0 +1,95 @@
+"""Messages are Chat Completions dicts on every API. These helpers read and build their content."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from agl.errors import ConfigError
+
+Message = dict[str, Any]
+Content = str | list[dict[str, Any]]
+
+MAX_IMAGE_BYTES = 20_000_000
+_SIGNATURES = {b"\x89PNG": "png", b"\xff\xd8\xff": "jpeg", b"GIF8": "gif", b"RIFF": "webp"}
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Image:
+    """A picture for a task or a tool's result: an http(s) URL, or a `data:` URL."""
+
+    url: str
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str | None = None) -> Self:
+        """A PNG, JPEG, GIF or WebP picture held in memory."""
+        if len(data) > MAX_IMAGE_BYTES:
+            raise ConfigError(f"An image may have {MAX_IMAGE_BYTES:,} bytes. Scale this one down.")
+        kind = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+        if not (media_type or kind):
+            raise ConfigError("This is not a PNG, JPEG, GIF or WebP image. Convert it to one.")
+        return cls(f"data:{media_type or f'image/{kind}'};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        """A picture on disk."""
+        with Path(path).open("rb") as file:
+            return cls.from_bytes(file.read(MAX_IMAGE_BYTES + 1))
+
+    def __repr__(self) -> str:
+        return f"Image({self.url[:40]!r}...)"
+
+
+Task = str | Sequence[str | Image | dict[str, Any]]
+
+
+def content_of(task: Task) -> Content:
+    """Message content from text, or from a list of text, images and ready-made parts."""
+    if isinstance(task, str):
+        return task
+    if not isinstance(task, list | tuple):
+        raise ConfigError(f"A task is text, or a list of text and images, not {task!r:.60}.")
+    return [_part(item) for item in task]
+
+
+def _part(item: object) -> dict[str, Any]:
+    if isinstance(item, Image):
+        return {"type": "image_url", "image_url": {"url": item.url}}
+    return item if isinstance(item, dict) else {"type": "text", "text": str(item)}
+
+
+def parts_of(content: Any) -> list[dict[str, Any]]:
+    """Any content as a list of parts."""
+    if isinstance(content, list):
+        return [_part(item) for item in content]
+    return [_part(content)] if content else []
+
+
+def text_of(content: Any) -> str:
+    """The text in any content."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part["text"] for part in parts_of(content) if part.get("type") == "text")
+
+
+def tool_result(call_id: str, content: Content) -> Message:
+    """The message that answers a tool call."""
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def no_result(call_id: str) -> Message:
+    """The answer to a call that has none, since no provider accepts a call left open."""
+    return tool_result(call_id, "error: this call has no result; it may or may not have run.")
+
+
+def common_prefix(old: list[Message], new: list[Message]) -> int:
+    """How many leading messages are equal. Quick when the change is at or near the end."""
+    length, back = min(len(old), len(new)), 4
+    while old[:length] != new[:length]:
+        length, back = max(0, length - back), back * 4
+    for before, after in zip(old[length:], new[length:], strict=False):
+        if before != after:
+            break
+        length += 1
+    return length

@@ -1,0 +1,9 @@
+"""Functions that a model can call."""
+
+from agl._base.threads import on_cancel
+from agl.tools.output import ToolOutput
+from agl.tools.signature import InjectedState
+from agl.tools.tool import Tool, tool
+from agl.tools.toolbox import Toolbox
+
+__all__ = ["InjectedState", "Tool", "ToolOutput", "Toolbox", "on_cancel", "tool"]

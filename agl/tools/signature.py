@@ -1,0 +1,190 @@
+"""A function's signature and docstring, read as a schema and as a check on arguments.
+
+Pydantic decides what is valid. It takes a tenth of a second to import, so it is left alone
+while every parameter is a scalar and every argument already has exactly the right type.
+"""
+
+import functools
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from agl.errors import ConfigError, ToolError
+
+if TYPE_CHECKING:
+    from agl.tools.schema import Arguments
+
+_EMPTY = inspect.Parameter.empty
+_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+
+
+class InjectedState:
+    """Marks a parameter that the model never sees and that receives `run.state`.
+
+    Write `state: Annotated[dict, InjectedState]`.
+    """
+
+
+class Parameter(NamedTuple):
+    name: str
+    hint: Any
+    default: Any
+    description: str
+
+
+class Signature:
+    """What the model is told about a function, and how its arguments are passed."""
+
+    def __init__(self, fn: Callable[..., Any], name: str) -> None:
+        self._name = name
+        self._parameters: list[Parameter] = []
+        self._injected: list[str] = []
+        self._positional: list[inspect.Parameter] = []
+        self._open = False  # takes **kwargs
+        source = _source(fn)
+        self._names = _Names(source)
+        self.description, notes = _read_docstring(inspect.getdoc(source) or inspect.getdoc(fn))
+        for parameter in inspect.signature(fn).parameters.values():
+            self._add(parameter, notes.get(parameter.name, ""))
+        self._exact = _exact_types(self._parameters)
+        self._required = [p.name for p in self._parameters if p.default is _EMPTY]
+        self.schema = self._arguments.schema() if self._exact is None else self._scalar_schema()
+
+    def bind(
+        self, arguments: dict[str, Any], state: dict[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The function's positional and keyword arguments. Raises `ToolError` for bad ones."""
+        exact = self._exact
+        if (
+            exact is not None
+            and all(type(value) in exact.get(key, ()) for key, value in arguments.items())
+            and all(name in arguments for name in self._required)
+        ):
+            values = dict(arguments)
+        else:
+            values = self._arguments.validate(arguments)
+        for name in self._injected:
+            values[name] = state
+        return [values.pop(p.name, p.default) for p in self._positional], values
+
+    def _add(self, parameter: inspect.Parameter, description: str) -> None:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            self._open = True
+            return
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            raise ConfigError(
+                f"Tool {self._name!r} takes *{parameter.name}, but a model passes arguments "
+                "by name. Take a list instead."
+            )
+        if parameter.kind is parameter.POSITIONAL_ONLY:
+            self._positional.append(parameter)
+        hint = self._resolve(parameter)
+        marks = (hint, *getattr(hint, "__metadata__", ()))
+        if any(mark is InjectedState or isinstance(mark, InjectedState) for mark in marks):
+            self._injected.append(parameter.name)
+        else:
+            self._parameters.append(Parameter(parameter.name, hint, parameter.default, description))
+
+    def _resolve(self, parameter: inspect.Parameter) -> Any:
+        if parameter.annotation is _EMPTY:
+            return Any
+        holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+        try:
+            return typing.get_type_hints(holder, {}, self._names, include_extras=True)["hint"]
+        except Exception as error:
+            raise ConfigError(
+                f"Tool {self._name!r}: the type of {parameter.name!r} cannot be resolved "
+                f"({error}). Import or define it at the top level of the tool's module."
+            ) from error
+
+    @functools.cached_property
+    def _arguments(self) -> "Arguments":
+        from agl.tools.schema import Arguments
+
+        return Arguments(self._name, self._parameters, self._open, self._names)
+
+    def _scalar_schema(self) -> dict[str, Any]:
+        assert self._exact is not None
+        properties = {}
+        for parameter in self._parameters:
+            options = [{"type": _SCALARS[kind]} for kind in self._exact[parameter.name]]
+            entry: dict[str, Any] = options[0] if len(options) == 1 else {"anyOf": options}
+            if parameter.default is not _EMPTY:
+                entry["default"] = parameter.default
+            if parameter.description:
+                entry["description"] = parameter.description
+            properties[parameter.name] = entry
+        schema = {"type": "object", "properties": properties, "additionalProperties": self._open}
+        return schema | ({"required": self._required} if self._required else {})
+
+
+def bad_arguments(tool: str, problems: str) -> ToolError:
+    return ToolError(f"invalid arguments for {tool}: {problems}. Fix them and call it again.")
+
+
+class _Names(dict[str, Any]):
+    """The names that a function's annotations may use.
+
+    A postponed annotation keeps no reference to a class that was defined inside a function, so
+    the frames of the same module that are still on the stack are searched too.
+    """
+
+    def __init__(self, source: Any) -> None:
+        module = getattr(sys.modules.get(getattr(source, "__module__", "")), "__dict__", {})
+        self._globals = getattr(source, "__globals__", module)
+        super().__init__(self._globals)
+        self._cells = dict(
+            zip(
+                getattr(getattr(source, "__code__", None), "co_freevars", ()),
+                getattr(source, "__closure__", None) or (),
+                strict=False,
+            )
+        )
+        if owner := getattr(source, "__self__", None):
+            self.update({k: v for k, v in vars(type(owner)).items() if isinstance(v, type)})
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._cells:
+            return self._cells[name].cell_contents
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if frame.f_globals is self._globals and name in frame.f_locals:
+                self.update({k: v for k, v in frame.f_locals.items() if isinstance(v, type)})
+                return frame.f_locals[name]
+        raise KeyError(name)
+
+
+def _source(fn: Any) -> Any:
+    """The function whose annotations and docstring describe `fn`."""
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    if not (inspect.isroutine(fn) or inspect.isclass(fn) or hasattr(fn, "__wrapped__")):
+        fn = fn.__call__
+    return inspect.unwrap(fn)
+
+
+def _read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
+    if not docstring or "\n" not in docstring:
+        return docstring or "", {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(docstring)
+    notes = {p.arg_name: " ".join((p.description or "").split()) for p in parsed.params}
+    return (parsed.description or "").strip(), notes
+
+
+def _exact_types(parameters: list[Parameter]) -> dict[str, tuple[type, ...]] | None:
+    """Each parameter's scalar types, or `None` if any parameter is more than that."""
+    exact = {}
+    for name, hint, default, _ in parameters:
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        kinds = typing.get_args(hint) if is_union else (hint,)
+        if not all(type(kind) is type and kind in _SCALARS for kind in kinds):
+            return None
+        if default is not _EMPTY and type(default) not in _SCALARS:
+            return None
+        exact[name] = kinds
+    return exact

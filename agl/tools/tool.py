@@ -1,0 +1,142 @@
+"""One tool: a function, and how it may be run."""
+
+import asyncio
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+from agl._base.threads import in_thread, is_async
+from agl.errors import ConfigError, ToolError
+from agl.tools.signature import Signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    timeout: float | None
+    idempotent: bool
+    parallel: bool
+    guarded: bool
+
+
+class Tool(Generic[P, R]):
+    """A function that a model can call. Calling the tool calls the function.
+
+    Args:
+        name: What the model calls it. The function's name by default.
+        description: What the model is told. The docstring by default.
+        parameters: A JSON Schema to use in place of the signature. The model's arguments are
+            then passed as keywords, unchecked.
+        timeout: Seconds after which the model is told that the call timed out.
+        idempotent: Whether a call that a crash interrupted may simply run again.
+        parallel: `False` makes a call run alone, after the calls before it in the same reply.
+        guarded: Whether an `Approval` with no list of its own asks before it runs.
+    """
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        parameters: dict[str, Any] | None = None,
+        timeout: float | None = None,
+        idempotent: bool = False,
+        parallel: bool = True,
+        guarded: bool = False,
+    ) -> None:
+        if not callable(fn):
+            raise ConfigError(f"A tool is a function, not {fn!r:.60}. Pass it without calling it.")
+        if timeout is not None and not timeout > 0:
+            raise ConfigError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
+        functools.update_wrapper(self, fn, updated=())
+        self.fn = fn
+        self.name = name or _name_of(fn)
+        self.timeout = timeout
+        self.idempotent = idempotent
+        self.parallel = parallel
+        self.guarded = guarded
+        self._description = description
+        self._parameters = parameters
+        self._is_async = is_async(fn)
+
+    @property
+    def description(self) -> str:
+        if self._description is not None:
+            return self._description
+        if self._parameters is not None:
+            return inspect.getdoc(self.fn) or ""
+        return self._signature.description
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The JSON Schema of the arguments."""
+        return self._signature.schema if self._parameters is None else self._parameters
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """A decorated method binds to its object, as any method does."""
+        if instance is None or not inspect.isfunction(self.fn):
+            return self
+        bound = copy.copy(self)
+        bound.fn = self.fn.__get__(instance)
+        bound.__dict__.pop("_signature", None)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        return Signature(self.fn, self.name)
+
+    async def _invoke(self, arguments: dict[str, Any], state: dict[str, Any]) -> Any:
+        """Check a model's arguments and run the function, off the event loop if it is plain."""
+        if self._parameters is None:
+            args, kwargs = self._signature.bind(arguments, state)
+        else:
+            args, kwargs = [], arguments
+        if self.timeout is None:
+            return await self._call(args, kwargs)
+        try:
+            async with asyncio.timeout(self.timeout) as deadline:
+                return await self._call(args, kwargs)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise ToolError(
+                f"{self.name} timed out after {self.timeout:g} s. It may have had its effect."
+            ) from None
+
+    async def _call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        fn: Callable[..., Any] = self.fn
+        value = fn(*args, **kwargs) if self._is_async else await in_thread(fn, *args, **kwargs)
+        return await value if type(value) is not str and inspect.isawaitable(value) else value
+
+
+@overload
+def tool(fn: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
+    """Make a `Tool`, as `@tool` or `@tool(timeout=5)`. Given a tool, it makes an adjusted copy."""
+    if fn is None:
+        return functools.partial(tool, **options)
+    if not isinstance(fn, Tool):
+        return Tool(fn, **options)
+    kept = ("name", "timeout", "idempotent", "parallel", "guarded", "_description", "_parameters")
+    return Tool(fn.fn, **{key.lstrip("_"): getattr(fn, key) for key in kept} | options)
+
+
+def _name_of(fn: Any) -> str:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return getattr(fn, "__name__", type(fn).__name__)

@@ -1,0 +1,87 @@
+"""A set of tools, under names that every provider accepts."""
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Union
+
+from agl.errors import ConfigError
+from agl.tools.tool import Tool
+
+Tools = Union[Callable[..., Any], Iterable["Tools"], None]  # noqa: UP007  (it refers to itself)
+
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
+_MAX_NAME = 64
+
+
+class Toolbox:
+    """The tools of a loop: plain or async functions, `Tool`s, and collections of them.
+
+    Args:
+        max_result_chars: A longer result is cut, with a note that says so.
+
+    Attributes:
+        specs: The tools as a Chat Completions request lists them.
+    """
+
+    def __init__(self, *tools: Tools, max_result_chars: int = 50_000) -> None:
+        self.max_result_chars = max_result_chars
+        self.specs: list[dict[str, Any]] = []
+        self._tools: dict[str, Tool[..., Any]] = {}  # by the name that the model sees
+        self.add(*tools)
+
+    def add(self, *tools: Tools) -> None:
+        """Add tools. Two different ones with the same name are an error."""
+        for tool in flatten(tools):
+            name = _wire_name(tool.name)
+            if known := self._tools.get(name):
+                if known.fn == tool.fn:
+                    continue
+                raise ConfigError(
+                    f"Two tools are named {tool.name!r}. Rename one with tool(fn, name=...)."
+                )
+            spec = {"name": name, "description": tool.description, "parameters": tool.parameters}
+            self.specs.append({"type": "function", "function": spec})
+            self._tools[name] = tool
+
+    def get(self, name: str) -> Tool[..., Any] | None:
+        """The tool with this name, be it its own or the one that the model sees."""
+        return self._tools.get(name) or self._tools.get(_wire_name(name))
+
+    @property
+    def names(self) -> list[str]:
+        return [tool.name for tool in self]
+
+    def __add__(self, other: Tools) -> "Toolbox":
+        return Toolbox(self, other, max_result_chars=self.max_result_chars)
+
+    def __contains__(self, name: str) -> bool:
+        return self.get(name) is not None
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __repr__(self) -> str:
+        return f"Toolbox({', '.join(self.names)})"
+
+
+def flatten(tools: Tools) -> Iterator[Tool[..., Any]]:
+    """Each tool in a nest of collections."""
+    if isinstance(tools, Tool):
+        yield tools
+    elif isinstance(tools, Iterable) and not isinstance(tools, str | bytes | dict):
+        for item in tools:
+            yield from flatten(item)
+    elif tools is not None:
+        yield Tool(tools)  # type: ignore[arg-type]  # it refuses what is not callable
+
+
+def _wire_name(name: str) -> str:
+    safe = _NOT_IN_A_NAME.sub("_", name)
+    if safe == name and 0 < len(name) <= _MAX_NAME:
+        return name
+    # The checksum keeps `a.b` apart from `a/b`, whatever else is in the box.
+    return f"{safe[: _MAX_NAME - 9]}_{zlib.crc32(name.encode(errors='replace')):08x}"
