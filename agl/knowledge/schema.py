@@ -1,0 +1,45 @@
+"""The knowledge tables, for `agl.store.migrate`. A home and a commons have the same ones."""
+
+from agl.store.migrate import Migration
+
+MIGRATIONS: list[Migration] = [
+    [
+        """CREATE TABLE knowledge (
+            id {serial},
+            domain TEXT NOT NULL,
+            epoch TEXT,
+            memory_kind TEXT NOT NULL,
+            delivery_policy TEXT NOT NULL,
+            review_state TEXT NOT NULL,
+            source TEXT,
+            created_at DOUBLE PRECISION NOT NULL,
+            expires_at DOUBLE PRECISION,
+            digest TEXT NOT NULL,
+            heading TEXT,
+            content TEXT NOT NULL
+        )""",
+        "CREATE INDEX knowledge_by_domain ON knowledge (domain, id)",
+        "CREATE INDEX knowledge_by_policy ON knowledge (delivery_policy, id)",
+        "CREATE INDEX knowledge_by_digest ON knowledge (digest)",
+        {
+            # Lets a search filter its matches without reading their text.
+            "sqlite": """CREATE INDEX knowledge_filters ON knowledge
+                (id, domain, epoch, delivery_policy, review_state, expires_at)"""
+        },
+        {
+            # `ascii` splits at the spaces between our terms and nowhere else.
+            "sqlite": """CREATE VIRTUAL TABLE knowledge_terms
+                USING fts5(terms, tokenize = 'porter ascii')"""
+        },
+        {
+            "sqlite": """CREATE TABLE knowledge_vectors (
+                seq {serial},
+                chunk_id INTEGER NOT NULL,
+                space TEXT NOT NULL,
+                vector {blob} NOT NULL,
+                UNIQUE (chunk_id, space)
+            )"""
+        },
+        {"sqlite": "CREATE INDEX knowledge_vectors_by_space ON knowledge_vectors (space, seq)"},
+    ],
+]

@@ -1,0 +1,230 @@
+"""The embedded index: FTS5 for keywords, and a matrix in memory for vectors.
+
+The tables are the truth. The matrix only proposes ids, and each is checked against its row, so
+another process may add, reject or delete chunks at any time.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from agl.knowledge.chunks import Chunk
+from agl.knowledge.index import Filter, Vector
+from agl.store.database import Database
+
+if TYPE_CHECKING:
+    from agl.knowledge.matrix import Matrix
+
+SCORED_MATCHES = 3000  # BM25 costs microseconds a match, so common words do not nominate beyond it
+_LOAD_BATCH = 500  # small, because turning rows into arrays holds the interpreter
+_DELETE_BATCH = 100
+
+_LISTED = "(SELECT value FROM json_each(?))"
+_FIELDS = [field.name for field in fields(Chunk) if field.name != "tier"]
+_COLUMNS = ", ".join(_FIELDS)
+_CONDITIONS = {
+    "domain": "domain = ?",
+    "epoch": "epoch = ?",
+    "delivery_policy": "delivery_policy = ?",
+    "review_state": "review_state = ?",
+    "live_at": "review_state != 'rejected' AND (expires_at IS NULL OR expires_at > ?)",
+    "created_before": "created_at < ?",
+    "id": "id = ?",
+    "id_below": "id < ?",
+}
+
+
+class SqliteIndex:
+    """An `Index` in a database that has had `MIGRATIONS`."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._loading = threading.Lock()
+        self._matrix: Matrix | None = None
+        self._space = ""
+        self._seq = 0  # of the last vector in the matrix
+        self._deleted = 0  # chunks that the matrix may still hold
+
+    def insert(self, chunk: Chunk, terms: Sequence[str], *, unique: bool) -> int:
+        digest, values = chunk.digest, [getattr(chunk, name) for name in _FIELDS[1:]]
+        with self._db.transaction(lock="knowledge"):
+            if unique and (twin := self._twin(chunk, digest)):
+                return twin
+            chunk_id: int = self._db.value(
+                f"INSERT INTO knowledge (digest, {', '.join(_FIELDS[1:])})"
+                f" VALUES (?{', ?' * len(values)}) RETURNING id",
+                digest,
+                *values,
+            )
+            self._db.execute(
+                "INSERT INTO knowledge_terms (rowid, terms) VALUES (?, ?)",
+                chunk_id,
+                " ".join(terms),
+            )
+        return chunk_id
+
+    def _twin(self, chunk: Chunk, digest: str) -> int | None:
+        twin: int | None = self._db.value(
+            "SELECT id FROM knowledge INDEXED BY knowledge_by_digest"
+            " WHERE digest = ? AND domain = ? AND epoch IS ? AND delivery_policy = ?"
+            " AND (expires_at IS NULL OR expires_at > ?)",
+            *(digest, chunk.domain, chunk.epoch, chunk.delivery_policy, chunk.created_at),
+        )
+        return twin
+
+    def select(self, where: Filter, limit: int) -> list[Chunk]:
+        condition, params = _sql(where)
+        return self._chunks(f"WHERE {condition} ORDER BY id DESC LIMIT ?", *params, limit)
+
+    def domains(self) -> dict[str, int]:
+        return dict(self._db.rows("SELECT domain, count(*) FROM knowledge GROUP BY 1 ORDER BY 1"))
+
+    def review(self, where: Filter, state: str) -> int:
+        condition, params = _sql(where)
+        sql = f"UPDATE knowledge SET review_state = ? WHERE {condition}"
+        return self._db.execute(sql, state, *params)
+
+    def delete(self, where: Filter) -> int:
+        condition, params = _sql(where)
+        count = self._delete_in_pieces(
+            f"SELECT id FROM knowledge WHERE {condition}",
+            params,
+            {"knowledge_terms": "rowid", "knowledge_vectors": "chunk_id", "knowledge": "id"},
+        )
+        with self._loading:
+            self._deleted += count
+            if self._matrix and self._deleted > len(self._matrix) // 10:
+                self._matrix = None
+        return count
+
+    def by_keywords(self, terms: Sequence[str], where: Filter, limit: int) -> list[Chunk]:
+        rare = self._rarest(terms) if len(terms) > 1 else terms
+        ids = self._ranked(terms, rare, where, limit)
+        if len(ids) < limit and len(rare) < len(terms):
+            ids = self._ranked(terms, terms, where, limit)
+        return self._in_order(ids, where)
+
+    def _rarest(self, terms: Sequence[str]) -> list[str]:
+        """The terms that fit within `SCORED_MATCHES`, rarest first; at least one that matches."""
+        counts = self._db.rows(
+            "SELECT (SELECT count(*) FROM (SELECT 1 FROM knowledge_terms"
+            " WHERE knowledge_terms MATCH '\"' || value || '\"' LIMIT ?)), value FROM json_each(?)",
+            SCORED_MATCHES * 4,
+            json.dumps(list(terms), ensure_ascii=False),
+        )
+        rare, matches = [], 0
+        for count, term in sorted(counts):
+            if matches and matches + count > SCORED_MATCHES:
+                break
+            rare.append(term)
+            matches += count
+        return rare
+
+    def _ranked(
+        self, terms: Sequence[str], nominating: Sequence[str], where: Filter, limit: int
+    ) -> list[int]:
+        """Chunks that have a `nominating` term, scored on all `terms`."""
+        condition, params = _sql(where)
+        if len(nominating) < len(terms):
+            # The plus keeps SQLite from running the outer match again for each id.
+            condition += (
+                " AND +knowledge_terms.rowid IN"
+                " (SELECT rowid FROM knowledge_terms WHERE knowledge_terms MATCH ?)"
+            )
+            params.append(_any_of(nominating))
+        rows = self._db.rows(
+            "SELECT id FROM knowledge_terms"
+            " CROSS JOIN knowledge INDEXED BY knowledge_filters ON id = knowledge_terms.rowid"
+            f" WHERE knowledge_terms MATCH ? AND {condition}"
+            " ORDER BY bm25(knowledge_terms), id DESC LIMIT ?",
+            *(_any_of(terms), *params, limit),
+        )
+        return [chunk_id for (chunk_id,) in rows]
+
+    def by_vector(self, space: str, vector: Vector, where: Filter, limit: int) -> list[Chunk]:
+        found: list[Chunk] = []
+        for ids in self._current(space, len(vector)).nearest(vector, where, limit):
+            found += self._in_order(ids, where)
+            if len(found) >= limit:
+                break
+        return found[:limit]
+
+    def _current(self, space: str, width: int) -> "Matrix":
+        """The matrix, with every vector that was stored since it was last used."""
+        from agl.knowledge.matrix import Matrix
+
+        with self._loading:
+            if self._matrix is None or self._space != space:
+                n = self._db.value("SELECT count(*) FROM knowledge_vectors WHERE space = ?", space)
+                self._matrix = Matrix(width, capacity=n + n // 4)
+                self._space, self._seq, self._deleted = space, 0, 0
+            while rows := self._db.rows(
+                "SELECT seq, id, vector, expires_at, domain, epoch, delivery_policy"
+                " FROM knowledge_vectors CROSS JOIN knowledge ON id = chunk_id"
+                " WHERE space = ? AND seq > ? ORDER BY seq LIMIT ?",
+                *(space, self._seq, _LOAD_BATCH),
+            ):
+                self._matrix.extend([row[1:] for row in rows])
+                self._seq = rows[-1][0]
+            return self._matrix
+
+    def put_vectors(self, space: str, vectors: Mapping[int, Vector]) -> None:
+        from agl.knowledge.matrix import pack
+
+        self._db.many(
+            "INSERT INTO knowledge_vectors (chunk_id, space, vector)"
+            " SELECT id, ?, ? FROM knowledge WHERE id = ? ON CONFLICT DO NOTHING",
+            [(space, pack(vector), chunk_id) for chunk_id, vector in vectors.items()],
+        )
+
+    def unembedded(self, space: str, after: int, limit: int) -> list[Chunk]:
+        return self._chunks(
+            "WHERE id > ? AND NOT EXISTS (SELECT 1 FROM knowledge_vectors"
+            " WHERE chunk_id = id AND space = ?) ORDER BY id LIMIT ?",
+            *(after, space, limit),
+        )
+
+    def drop_other_spaces(self, space: str) -> None:
+        others = "SELECT seq FROM knowledge_vectors WHERE space < ? OR space > ?"
+        self._delete_in_pieces(others, [space, space], {"knowledge_vectors": "seq"})
+
+    def _delete_in_pieces(self, select: str, params: list[Any], columns: dict[str, str]) -> int:
+        """Delete the selected keys from each table's column, making no other writer wait long."""
+        keys, count = [key for (key,) in self._db.rows(select, *params)], 0
+        for start in range(0, len(keys), _DELETE_BATCH):
+            if start:
+                time.sleep(0.002)  # a lock is not fair: step aside
+            piece = json.dumps(keys[start : start + _DELETE_BATCH])
+            with self._db.transaction():
+                deleted = [
+                    self._db.execute(f"DELETE FROM {table} WHERE {column} IN {_LISTED}", piece)
+                    for table, column in columns.items()
+                ]
+            count += deleted[-1]
+        return count
+
+    def _in_order(self, ids: list[int], where: Filter) -> list[Chunk]:
+        condition, params = _sql(where)
+        chunks = self._chunks(
+            f"NOT INDEXED WHERE id IN {_LISTED} AND {condition}",
+            json.dumps(ids),
+            *params,
+        )
+        by_id = {chunk.id: chunk for chunk in chunks}
+        return [by_id[chunk_id] for chunk_id in ids if chunk_id in by_id]
+
+    def _chunks(self, clauses: str, *params: Any) -> list[Chunk]:
+        rows = self._db.rows(f"SELECT {_COLUMNS} FROM knowledge {clauses}", *params)
+        return [Chunk(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
+
+
+def _sql(where: Filter) -> tuple[str, list[Any]]:
+    given = {sql: v for name, sql in _CONDITIONS.items() if (v := getattr(where, name)) is not None}
+    return " AND ".join(given) or "TRUE", list(given.values())
+
+
+def _any_of(terms: Sequence[str]) -> str:
+    return " OR ".join(f'"{term}"' for term in terms)

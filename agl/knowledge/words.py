@@ -1,0 +1,89 @@
+"""Text to search terms, the same way for chunks and for queries.
+
+A term holds no ASCII character but lower-case letters and digits, so no index can read one as
+syntax. Stored chunks were indexed by these rules: changing them takes a migration.
+"""
+
+import functools
+import re
+import unicodedata
+
+MAX_QUERY_TERMS = 64
+_MAX_TERM_CHARS = 64
+
+# Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han put no space between words, and Hangul none
+# before a particle.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3005-\u3007\u3040-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3\uf900-\ufaff\U00020000-\U0003ffff]+)"
+)
+# Marks that people leave out when they type: accents, Hebrew and Arabic vowels, glyph variants.
+_OPTIONAL = re.compile("[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u0640\u064b-\u065f\ufe00-\ufe0f]")
+_SIGN = "\u01c2"  # begins the term of a run of punctuation that stands alone, such as `->`
+
+_STOP_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a about am an and any are as at be been but by can could d did do does for from had has
+        have he her him his how i if in into is it its ll m me my of on or our please re s she
+        should so t than that the their them then there these they this those to ve was we were
+        what when where which who why with would you your""",
+    )
+)
+
+
+def index_terms(text: str) -> list[str]:
+    """Every term under which `text` can be found."""
+    terms: list[str] = []
+    for word, unspaced in _words(text):
+        terms += [*word, *_pairs(word)] if unspaced else [word]
+    return terms
+
+
+def query_terms(query: str) -> list[str]:
+    """The distinct terms to look for. Stop words and punctuation count only if that is all."""
+    terms = []
+    for word, unspaced in _words(query):
+        terms += (_pairs(word) or [word]) if unspaced else [word]
+    distinct = list(dict.fromkeys(terms))
+    words = [term for term in distinct if not term.startswith(_SIGN)]
+    chosen = [word for word in words if word not in _STOP_WORDS] or words or distinct
+    if len(chosen) > MAX_QUERY_TERMS:  # a long prompt asks its question first or last
+        return chosen[: MAX_QUERY_TERMS // 2] + chosen[-MAX_QUERY_TERMS // 2 :]
+    return chosen
+
+
+def _words(text: str) -> list[tuple[str, bool]]:
+    """Each word, and whether it is really a run of words with no space between them."""
+    words = []
+    for piece in _fold(text).split():
+        parts = [piece] if piece.isalnum() else "".join(map(_spaced, piece)).split()
+        if not parts:
+            parts = [_SIGN + piece[:8].encode(errors="replace").hex()]
+        for part in parts:
+            for position, run in enumerate(_UNSPACED.split(part)):
+                if run:
+                    words.append((run, True) if position % 2 else (run[:_MAX_TERM_CHARS], False))
+    return words
+
+
+def _fold(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    decomposed = unicodedata.normalize("NFKD", text).casefold()
+    return unicodedata.normalize("NFC", _OPTIONAL.sub("", decomposed))
+
+
+@functools.lru_cache(maxsize=8192)
+def _spaced(char: str) -> str:
+    """A character as part of a word, as a word by itself (an emoji), or as a gap."""
+    category = unicodedata.category(char)
+    if category[0] in "LNM":
+        return char
+    if category == "So":
+        return f" {char} "
+    return "" if category == "Cf" and char != "\u200b" else " "  # a soft hyphen splits no word
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(len(run) - 1)]
