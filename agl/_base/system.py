@@ -70,3 +70,29 @@ def usable_cpus() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, int(quota) // int(period))
     return max(count, 1)
+
+
+def shell_command(command: str) -> list[str] | str:
+    """What `Popen` takes to run `command` in bash, else sh, or on Windows in cmd."""
+    if sys.platform == "win32":
+        return f'{os.environ.get("COMSPEC", "cmd.exe")} /d /s /c "{command}"'
+    import shutil
+
+    return [shutil.which("bash") or "/bin/sh", "-c", command]
+
+
+def watch_process_group(pid: int) -> subprocess.Popen[bytes] | None:
+    """Start a watcher that ends `pid`'s group if this process dies, even by `kill -9`.
+
+    It waits for the end of a pipe that only we hold. Kill it to call it off. Windows has none.
+    """
+    if sys.platform == "win32":
+        return None
+    return subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill -9 -{pid}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        start_new_session=True,
+    )

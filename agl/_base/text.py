@@ -21,12 +21,18 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 def decode(data: bytes) -> str:
     """Text from bytes in any common encoding. Raises `UnicodeError` if they are not text."""
+    return data.decode(encoding_of(data), "replace")
+
+
+def encoding_of(data: bytes) -> str:
+    """The codec that `decode` reads `data` with. Raises `UnicodeError` if it is not text."""
     for mark, encoding in _MARKS:
         if data.startswith(mark):
-            return data.decode(encoding, "replace")
+            return encoding
     if b"\0" not in data:
         try:
-            return data.decode()
+            data.decode()
+            return "utf-8"
         except UnicodeDecodeError:
             pass
     return _guess(data)
@@ -39,12 +45,12 @@ def _guess(data: bytes) -> str:
         match = from_bytes(data, cp_isolation=["utf_16_le", "utf_16_be"]).best()
     elif not re.search(rb"[\x80-\xff]{3}", data):
         # Lone accented letters give detection too little to go on, and are mostly Western.
-        return data.decode("cp1252", "replace")
+        return "cp1252"
     else:
         match = from_bytes(data).best()
     if match is None or "\0" in str(match):
         raise UnicodeError("it is not text in any known encoding")
-    return str(match)
+    return match.encoding
 
 
 def read_text(path: Path, *, max_bytes: int = 1_000_000) -> str:
