@@ -96,3 +96,11 @@ def watch_process_group(pid: int) -> subprocess.Popen[bytes] | None:
         env={},
         start_new_session=True,
     )
+
+
+def copy_permissions(source: os.stat_result, target: Path) -> None:
+    """Give `target` the mode of `source` and, where this process may, its owner."""
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            os.chown(target, source.st_uid, source.st_gid)
+    target.chmod(source.st_mode & 0o777)
