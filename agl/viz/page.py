@@ -8,7 +8,7 @@ import base64
 import functools
 import hashlib
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 from agl._base import jsonio
 from agl._base.secrets import scrub
 from agl._base.text import well_formed
+from agl.events import Event
 from agl.viz.reader import check_version
 
 # Joined into one module, in this order: a file uses only those before it.
@@ -24,10 +25,11 @@ _SCRIPTS = (
     *("diagram", "waves", "timeline", "events", "detail", "picker", "player", "main"),
 )
 _STYLES = ("theme", "frame", "panels")
+_STREAM_ONLY = ("text", "reset", "result")
 
 
 def render(
-    events: Iterable[Mapping[str, Any]],
+    events: Iterable[Event | Mapping[str, Any]],
     *,
     title: str = "trace",
     notes: Iterable[str] = (),
@@ -36,15 +38,12 @@ def render(
     """The viewer's HTML page for `events`. Raises `ConfigError` if their format is too new.
 
     Args:
-        events: Dicts like the lines of a trace, oldest first.
+        events: A trace's lines as dicts, or what a stream or `on_trace` gave. Oldest first.
         title: Shown in the page's header and the browser's tab.
         notes: Sentences for the reader, such as what `read_trace` skipped.
         run: The id of the run to show first. By default it is the latest top-level run.
     """
-    records = [event if isinstance(event, dict) else dict(event) for event in events]
-    for record in records:
-        check_version(record, "An event")
-    data = jsonio.encode({"events": records, "notes": list(notes), "run": run})
+    data = jsonio.encode({"events": list(_records(events)), "notes": list(notes), "run": run})
     return Template(_asset("page.html")).substitute(
         policy=content_security_policy(),
         title=html.escape(scrub(well_formed(title))),
@@ -61,6 +60,15 @@ def content_security_policy() -> str:
         f"default-src 'none'; script-src {_hash(_script())}; style-src {_hash(_style())}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
+
+
+def _records(events: Iterable[Event | Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
+    for event in events:
+        if not isinstance(event, Event):
+            check_version(event, "An event")
+            yield event if isinstance(event, dict) else dict(event)
+        elif event.kind not in _STREAM_ONLY:
+            yield {"kind": event.kind, **event.data}
 
 
 def _hash(source: str) -> str:

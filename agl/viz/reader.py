@@ -60,12 +60,12 @@ def read_trace(path: str | PathLike[str]) -> TraceFile:
 
 
 def check_version(event: Mapping[str, Any], where: str) -> None:
-    """Refuse an event of a format newer than ours. One that states none is of the first."""
+    """Refuse an event of a format that we do not know. One that states none is of the first."""
     version = event.get("v", VERSION)
-    if isinstance(version, int | float) and version > VERSION:
+    if version not in (VERSION, str(VERSION), None):
         raise ConfigError(
-            f"{where} is in trace format {version}, and this agl reads up to {VERSION}. "
-            "Upgrade agl to view it."
+            f"{where} is in trace format {text.one_line(str(version), 20)}, and this agl reads "
+            f"format {VERSION}. Upgrade agl to view it."
         )
 
 
@@ -97,11 +97,18 @@ class _Unreadable:
     """Stands for a line that is not JSON."""
 
 
+class _TooDeep:
+    """Stands for JSON that is nested past the limit."""
+
+
 def _parse(source: bytes) -> Any:
     try:
-        return jsonio.decode(text.decode(source))
+        value = jsonio.decode(text.decode(source))
     except ValueError:
         return _Unreadable
+    # Counting brackets is far cheaper than walking every event.
+    may_be_deep = source.count(b"{") + source.count(b"[") > jsonio.MAX_DEPTH
+    return _TooDeep if may_be_deep and jsonio.too_deep(value) else value
 
 
 def _records(lines: list[bytes]) -> Iterator[tuple[int, Any]]:
@@ -138,10 +145,10 @@ def _appended_to_torn(line: bytes) -> Any:
 def _flaw(record: Any, line: bytes) -> str | None:
     if record is _Unreadable:
         return "cut off or damaged" if line.lstrip().startswith(b"{") else "not JSON"
+    if record is _TooDeep:
+        return f"nested more than {jsonio.MAX_DEPTH} levels deep"
     if not isinstance(record, dict) or not isinstance(record.get("kind"), str):
         return 'not an object with a "kind"'
-    if jsonio.too_deep(record):
-        return f"nested more than {jsonio.MAX_DEPTH} levels deep"
     return None
 
 

@@ -104,7 +104,8 @@ class Diagram {
       group.classList.toggle("current", current);
       if (!note) continue;
       const words = caption(node, latest, this.isLoop);
-      note.textContent = oneLine(words, room);
+      // Half a figure says nothing, so a count with no room for its time stands alone.
+      note.textContent = oneLine(words.length > room && latest.note == null ? words.split(" · ")[0] : words, room);
       group.setAttribute("aria-label", `${node.name}: ${words}`);
       if (current) revealWithin(this.element, group);
     }

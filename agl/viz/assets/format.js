@@ -13,7 +13,7 @@ const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 const grouped = (number) => GROUPED.format(number);
 const compact = (number) => (number < 1e5 ? GROUPED : COMPACT).format(number);
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
-const moment = (seconds) => (seconds > 0 && seconds < 1e11 ? MOMENT.format(seconds * 1000) : "");
+const moment = (seconds) => (asNumber(seconds) > 0 && seconds < 1e11 ? MOMENT.format(seconds * 1000) : "");
 
 function oneLine(value, limit = 200) {
   const line = asText(value).slice(0, limit * 4).replace(/\s+/g, " ").trim();

@@ -3,9 +3,10 @@
 const MAX_SCROLL_PX = 8e6; // browsers cap an element's height; past this, scrolling is scaled
 
 class VirtualList {
-  // `onMove(index)` follows the arrow keys, and `onPick(index)` Enter. A click is `onClick`.
-  constructor(element, { rowHeight, row, onMove, onPick = onMove, onClick = onMove, empty }) {
-    Object.assign(this, { element, rowHeight, row, onMove, onPick, count: 0, selected: -1 });
+  // `onMove(index)` follows the arrow keys, `onPick` Enter and `onClick` the mouse.
+  // `onSight(first, end)` is told which rows are about to be built.
+  constructor(element, { rowHeight, row, onMove, onPick = onMove, onClick = onMove, onSight, empty }) {
+    Object.assign(this, { element, rowHeight, row, onMove, onPick, onSight, count: 0, selected: -1 });
     this.rows = html("div", { class: "rows", role: "presentation" });
     this.spacer = html("div", { class: "spacer", role: "presentation" }, this.rows);
     configure(element, {
@@ -14,12 +15,15 @@ class VirtualList {
       onscroll: () => this.draw(),
       onkeydown: (key) => this.press(key),
       // Not "click": during a replay the row may be replaced before the button comes up.
-      onmousedown: ({ target, button }) => {
-        const clicked = target.closest("[data-index]");
-        if (clicked && button === 0) queueMicrotask(() => onClick(Number(clicked.dataset.index), target));
+      onmousedown: (press) => {
+        const clicked = press.target.closest("[data-index]");
+        if (!clicked || press.button !== 0) return;
+        press.preventDefault();
+        element.focus({ preventScroll: true, focusVisible: false });
+        onClick(Number(clicked.dataset.index), press.target);
       },
     }, [this.spacer]);
-    new ResizeObserver(() => this.draw()).observe(element);
+    new ResizeObserver(() => this.select(this.selected)).observe(element);
   }
 
   resize(count) {
@@ -49,6 +53,7 @@ class VirtualList {
     const top = element.scrollTop * this.scale;
     const first = Math.max(0, Math.floor(top / rowHeight) - 4);
     const end = Math.min(this.count, Math.ceil((top + element.clientHeight) / rowHeight) + 4);
+    if (end > first) this.onSight?.(first, end);
     const rows = [];
     for (let index = first; index < end; index++) {
       const row = this.row(index);

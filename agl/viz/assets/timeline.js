@@ -4,6 +4,7 @@ const SPAN_LOOKS = {
   graph: ["graph", "plain"], loop: ["loop", "plain"], node: ["dot", "node"], model: ["model", "model"], tool: ["tool", "tool"],
 };
 const CHART_POINTS = 400;
+const ZOOM_PAST_ROWS = 150; // with more, the bars on a whole run's axis are slivers
 
 // A node or a tool that only runs one loop shares a row with it.
 function shownChildren(parent) {
@@ -17,6 +18,8 @@ function tickStep(length) {
   return unit * power * [1, 2, 5, 10].find((factor) => length / (unit * power * factor) <= 5);
 }
 
+const roundDuration = (ms) => duration(ms).replace(/\.0+ | 0[sm]$/, " ").replace(/(\.\d)0 /, "$1 ");
+
 class Timeline {
   constructor(app) {
     this.app = app;
@@ -26,6 +29,12 @@ class Timeline {
       onMove: (index) => this.moveTo(index),
       onPick: (index) => this.fold(index),
       onClick: (index, target) => (target.closest(".fold") ? this.fold(index) : this.moveTo(index)),
+      onSight: (first, end) => this.fitAxis(first, end),
+    });
+    this.lens = html("i", { class: "lens" });
+    byId("zoom").addEventListener("click", () => {
+      this.zoomed = !this.zoomed;
+      this.list.draw();
     });
     byId("chart").addEventListener("click", ({ clientX, currentTarget }) => {
       const { left, width } = currentTarget.getBoundingClientRect();
@@ -37,7 +46,8 @@ class Timeline {
     Object.assign(this, { view, folded: new Set(), position: view.last, length: view.length || 1 });
     this.flatten();
     this.list.element.scrollTop = 0;
-    this.drawScale();
+    this.zoomed = this.rows.length > ZOOM_PAST_ROWS;
+    this.drawChart();
   }
 
   flatten() {
@@ -67,7 +77,7 @@ class Timeline {
   }
 
   row({ timed, depth, foldable }) {
-    const { view, length } = this;
+    const { view, share } = this;
     const { usage, last } = timed;
     const [from, to] = view.extent(timed);
     const [symbol, ownTone] = SPAN_LOOKS[timed.type];
@@ -81,25 +91,20 @@ class Timeline {
         icon(symbol), span("text", oneLine(timed.label), aside && html("small", {}, oneLine(aside, 60)))),
       span("track", html("i", {
         class: last ? "extent" : "extent open",
-        style: { left: percent(from / length), width: percent((to - from) / length) },
+        style: { left: percent(share(from)), width: percent(share(to) - share(from)) },
       })),
       span("figure", usage.calls > 0 && compact(usage.tokens)),
       span("figure", usage.calls > 0 && cost(usage, view.totals[view.last].usd < 1 ? 5 : 4)),
       span("figure", last ? duration(ms) : "no end"));
   }
 
-  drawScale() {
+  drawChart() {
     const { view, length } = this;
     const total = view.totals[view.last];
     const staircase = (key) => Array.from({ length: CHART_POINTS + 1 }, (_, x) => {
-      const sofar = view.totals[countUpTo(view.times, (x / CHART_POINTS) * length * 1.000001) - 1]?.[key] ?? 0;
+      const sofar = view.totals[countUpTo(view.times, (x / CHART_POINTS) * length) - 1]?.[key] ?? 0;
       return `H${x}V${(100 - (sofar / total[key]) * 96).toFixed(1)}`;
     }).join("");
-    const step = tickStep(length);
-    const ticks = Array.from({ length: Math.ceil((length * 0.93) / step) }, (_, index) => index * step);
-    const at = (time) => ({ left: percent(time / length) });
-    const tickLabel = (time) => duration(time).replace(/\.0+ | 0[sm]$/, " ").replace(/(\.\d)0 /, "$1 ");
-
     fill(byId("legend"),
       total.tokens > 0 && html("span", { "data-tone": "model" }, "tokens"),
       total.usd > 0 && html("span", { "data-tone": "warn" }, "cost"));
@@ -107,22 +112,39 @@ class Timeline {
       svg("svg", { viewBox: `0 0 ${CHART_POINTS} 100`, preserveAspectRatio: "none" },
         total.tokens > 0 && svg("path", { class: "tokens", d: `M0 100${staircase("tokens")}V100z` }),
         total.usd > 0 && svg("path", { class: "spend", d: `M0 100${staircase("usd")}` })),
-      ticks.map((time) => html("span", { class: "tick", style: at(time) }, time ? tickLabel(time) : "0")));
-    this.playhead = html("i", { class: "playhead" });
+      this.lens);
+  }
+
+  // The stretch of time that the bars are drawn in: all of the run, or what the rows in sight cover.
+  fitAxis(first, end) {
+    const { view, length } = this;
+    const leaves = this.rows.slice(first, end).filter((row) => !row.foldable || this.folded.has(row.timed));
+    const extents = this.zoomed && leaves.length ? leaves.map((row) => view.extent(row.timed)) : [[0, length]];
+    const from = Math.min(...extents.map((extent) => extent[0]));
+    const width = Math.max(...extents.map((extent) => extent[1])) - from || 1;
+    this.share = (time) => clamp((time - from) / width, 0, 1);
+
+    const at = (time) => ({ left: percent(this.share(time)) });
+    const inSight = (time) => time >= from && time <= from + width;
+    const step = tickStep(width);
+    const ticks = Array.from({ length: Math.ceil((width * 0.93) / step) }, (_, index) => index * step);
+    const label = (offset) => (offset ? `${from ? "+" : ""}${roundDuration(offset)}` : from ? duration(from) : "0");
+    const now = view.times[this.position];
+    fill(byId("ticks"), ticks.map((offset) => html("span", { class: "tick", style: at(from + offset) }, label(offset))));
     fill(byId("ruler"),
-      ticks.map((time) => html("i", { class: "rule", style: at(time) })),
-      view.breaks.slice(-20).map(({ time, idle }) => html("i", {
-        class: time > length / 2 ? "break late" : "break", style: at(time),
+      ticks.map((offset) => html("i", { class: "rule", style: at(from + offset) })),
+      view.breaks.filter(({ time }) => inSight(time)).slice(-20).map(({ time, idle }) => html("i", {
+        class: this.share(time) > 0.5 ? "break late" : "break", style: at(time),
       }, span("", `resumed after ${duration(idle)}`))),
-      this.playhead);
+      this.position < view.last && inSight(now) && html("i", { class: "playhead", style: at(now) }));
+    byId("zoom").ariaPressed = this.zoomed;
+    this.lens.hidden = !this.zoomed;
+    Object.assign(this.lens.style, { left: percent(from / length), width: percent(width / length) });
   }
 
   seek(position) {
-    const { view } = this;
     this.position = position;
-    this.playhead.style.left = percent(view.times[position] / this.length);
-    this.playhead.hidden = position === view.last;
-    let timed = view.entries[position].span;
+    let timed = this.view.entries[position].span;
     while (timed && !this.rowOf.has(timed)) timed = timed.parent;
     this.list.select(this.rowOf.get(timed) ?? 0);
   }
