@@ -3,5 +3,6 @@
 from agl.store.database import Database, StoreError
 from agl.store.migrate import Migration, migrate
 from agl.store.sqlite import SqliteDatabase
+from agl.store.store import Store
 
-__all__ = ["Database", "Migration", "SqliteDatabase", "StoreError", "migrate"]
+__all__ = ["Database", "Migration", "SqliteDatabase", "Store", "StoreError", "migrate"]

@@ -1,0 +1,174 @@
+"""What the store holds, as plain records. A field is a column; times are epoch seconds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Page(Generic[T]):
+    """Part of a list. Pass `next` as `after=` for the rest; it is `None` on the last page."""
+
+    items: list[T]
+    next: str | None = None
+
+
+@dataclass(slots=True)
+class Session:
+    """One conversation. Its title starts as the first line of its first prompt."""
+
+    id: str
+    title: str
+    last_seq: int
+    created_at: float
+    updated_at: float
+
+
+@dataclass(slots=True)
+class TurnRecord:
+    """One prompt and what became of it. `status` is `queued`, `canceled` or its run's."""
+
+    id: str
+    session_id: str
+    prompt: str
+    created_at: float
+    origin: str = "user"  # or "job", "goal", "nudge", "background"
+    status: str = "queued"
+    answer: str = ""
+    error: str = ""
+    pending: list[dict[str, Any]] = field(default_factory=list)
+    usage: dict[str, Any] = field(default_factory=dict)
+    model: str | None = None
+    priority: str = "default"
+    stream: bool = False
+    incognito: bool = False
+    job_id: str | None = None
+    idempotency_key: str | None = None
+    task: str | None = None  # what a chat command passed on to the model
+    attempts: int = 0  # how often it was started; only the latest attempt may write
+    cancel_asked: bool = False
+    saved: bool = False  # whether the session's history holds it
+    after_seq: int = 0  # for an incognito turn, the stored turn that it follows
+    decide_by: float | None = None
+    started_at: float | None = None
+    finished_at: float | None = None
+    seq: int = 0
+
+
+@dataclass(slots=True)
+class Job:
+    """A prompt that fires as a turn. `schedule` is cron, a duration, or empty for a one-shot."""
+
+    id: str
+    session_id: str
+    prompt: str
+    schedule: str
+    timezone: str | None
+    next_fire: float | None  # None while a one-shot's turn runs
+    created_at: float
+    failures: int = 0
+    turn_id: str | None = None
+
+
+@dataclass(slots=True)
+class Watch:
+    """A condition that a verifier polls. `status` is `active`, `met` or `expired`."""
+
+    id: str
+    condition: str
+    verifier: dict[str, Any]
+    interval_s: float | None = None
+    deadline: float | None = None
+    stall_after: int | None = None
+    run_prompt: str = ""
+    run_session: str = ""
+    trigger: str = "met"
+    repeat: bool = False
+    status: str = "active"
+    was_met: bool = False
+    stall_streak: int = 0
+    fire_count: int = 0
+    last_checked: float | None = None
+    last_reason: str = ""
+    last_evidence: str = ""
+    created_at: float = 0.0
+    finished_at: float | None = None
+    observed: bool = False  # whether a check has ever given an answer
+    stalled: bool = False  # whether this streak has been reported
+
+    @property
+    def verifier_args(self) -> dict[str, Any]:
+        """The arguments that the verifier is given."""
+        return dict(self.verifier.get("args", {}))
+
+
+@dataclass(slots=True)
+class GoalState:
+    """A session's goal. `status` is `active`, `achieved`, `unachievable` or `exhausted`."""
+
+    session_id: str
+    condition: str
+    verifier: dict[str, Any]
+    status: str = "active"
+    iteration: int = 0
+    max_iterations: int = 8
+    no_progress_streak: int = 0
+    last_reason: str = ""
+    last_evidence: str = ""
+    started_at: float = 0.0
+    finished_at: float | None = None
+    abandoned: str | None = None  # the reason that the agent gave for giving up
+
+
+@dataclass(slots=True)
+class BackgroundJob:
+    """A detached subagent run. `status` is `running`, `completed`, `failed` or `canceled`."""
+
+    id: str
+    origin_session: str
+    subagent_type: str
+    description: str
+    prompt: str
+    created_at: float
+    batch: str = ""
+    parent_turn: str = ""
+    model: str | None = None
+    status: str = "running"
+    report: str = ""
+    started_at: float | None = None
+    finished_at: float | None = None
+    delivered_in: str | None = None  # the turn that carries its report
+    to_index: bool = False
+    seq: int = 0
+
+
+@dataclass(slots=True)
+class Delegation:
+    """One edge of the ledger: who handed what work to whom. An unknown cost is `None`."""
+
+    ts: float
+    from_agent: str
+    to_kind: str
+    to_name: str
+    to_instance: str = ""
+    what: str = ""
+    session_id: str = ""
+    parent_task_id: str = ""
+    task_id: str = ""
+    outcome: str = "ok"
+    error: str = ""
+    duration_ms: int = 0
+    cost_usd: float | None = None
+    origin: str = ""
+    edge_id: int = 0
+
+
+@dataclass(slots=True)
+class Spend:
+    """What model calls cost on one UTC day. Calls of unknown cost are counted apart."""
+
+    day: str
+    cost_usd: float = 0.0
+    calls: int = 0
+    unpriced_calls: int = 0

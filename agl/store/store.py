@@ -1,0 +1,63 @@
+"""The store: every table of a host, over one database."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from agl.store.database import Database
+from agl.store.measures import Ledger, Metrics, Spending
+from agl.store.migrate import Migration, migrate
+from agl.store.records import GoalState, Job, Watch
+from agl.store.schema import MIGRATIONS
+from agl.store.table import Table
+from agl.store.turns import Background, Sessions, Turns
+
+
+class Jobs(Table[Job]):
+    name, record = "jobs", Job
+
+    def fire_times(self) -> list[tuple[str, float]]:
+        rows = self.db.rows("SELECT id, next_fire FROM jobs WHERE next_fire IS NOT NULL")
+        return [(job_id, next_fire) for job_id, next_fire in rows]
+
+
+class Watches(Table[Watch]):
+    name, record = "watches", Watch
+
+
+class Goals(Table[GoalState]):
+    name, record, key = "goals", GoalState, "session_id"
+
+
+class Store:
+    """Opening one migrates it, along with the `other_parts` that share its database."""
+
+    def __init__(
+        self, db: Database, other_parts: Mapping[str, Sequence[Migration]] | None = None
+    ) -> None:
+        migrate(db, {"host": MIGRATIONS, **(other_parts or {})})
+        self.db = db
+        self.sessions = Sessions(db)
+        self.turns = Turns(db)
+        self.background = Background(db)
+        self.jobs = Jobs(db)
+        self.watches = Watches(db)
+        self.goals = Goals(db)
+        self.metrics = Metrics(db)
+        self.ledger = Ledger(db)
+        self.spend = Spending(db)
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """A change of the host's state, which sees no other change while it runs.
+
+        All take one lock. They are short, and one often spans a turn, its job and two sessions,
+        so finer locks would need an order that every caller keeps.
+        """
+        return self.db.transaction(lock="host")
+
+    def replace_plugin_ids(self, found: set[str]) -> set[str]:
+        """Note which host plugins are installed, and return the ones that no longer are."""
+        with self.transaction():
+            known = {plugin_id for (plugin_id,) in self.db.rows("SELECT id FROM plugins")}
+            self.db.many("DELETE FROM plugins WHERE id = ?", [(id_,) for id_ in known - found])
+            self.db.many("INSERT INTO plugins (id) VALUES (?)", [(id_,) for id_ in found - known])
+        return known - found

@@ -1,0 +1,145 @@
+"""Sessions, their turns and histories, and the background jobs that report into them."""
+
+from typing import Any
+
+from agl._base import jsonio
+from agl.store.records import BackgroundJob, Session, TurnRecord
+from agl.store.schema import UNFINISHED
+from agl.store.table import Table
+
+
+class Sessions(Table[Session]):
+    name, record, newest_by = "sessions", Session, "last_seq"
+
+    def touch(self, turn: TurnRecord, title: str) -> None:
+        """Note a new turn, creating its session if this is the first."""
+        self.db.execute(
+            "INSERT INTO sessions (id, title, last_seq, created_at, updated_at)"
+            " VALUES (?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
+            " SET last_seq = excluded.last_seq, updated_at = excluded.updated_at",
+            *(turn.session_id, title, turn.seq, turn.created_at, turn.created_at),
+        )
+
+    def history(self, session_id: str) -> list[dict[str, Any]] | None:
+        """The messages that the session's next turn starts from."""
+        body = self.db.value("SELECT messages FROM histories WHERE session_id = ?", session_id)
+        return None if body is None else list(jsonio.decode(body))
+
+    def save_history(self, session_id: str, messages: list[dict[str, Any]]) -> None:
+        self.db.execute(
+            "INSERT INTO histories (session_id, messages) VALUES (?, ?)"
+            " ON CONFLICT (session_id) DO UPDATE SET messages = excluded.messages",
+            session_id,
+            jsonio.encode(messages),
+        )
+
+    def erase(self, session_id: str) -> bool:
+        """Remove a session with its history, turns, events and goal."""
+        with self.db.transaction():
+            self.db.execute(
+                "DELETE FROM turn_events"
+                " WHERE turn_id IN (SELECT id FROM turns WHERE session_id = ?)",
+                session_id,
+            )
+            for table in ("turns", "histories", "goals"):
+                self.db.execute(f"DELETE FROM {table} WHERE session_id = ?", session_id)
+            return self.delete(session_id)
+
+
+class Turns(Table[TurnRecord]):
+    name, record, serial, newest_by = "turns", TurnRecord, "seq", "seq"
+
+    def head(self, session_id: str) -> TurnRecord | None:
+        """The turn that holds the session: its oldest unfinished one."""
+        return self._first(f"session_id = ? AND {UNFINISHED} ORDER BY seq", session_id)
+
+    def unfinished(self, session_id: str) -> list[TurnRecord]:
+        return self._where(f"session_id = ? AND {UNFINISHED} ORDER BY seq", session_id)
+
+    def count_unfinished(self, session_id: str | None = None) -> int:
+        sql = f"SELECT count(*) FROM turns WHERE {UNFINISHED}"
+        if session_id is None:
+            return int(self.db.value(sql))
+        return int(self.db.value(f"{sql} AND session_id = ?", session_id))
+
+    def busy_sessions(self) -> list[str]:
+        sql = f"SELECT DISTINCT session_id FROM turns WHERE {UNFINISHED}"
+        return [session_id for (session_id,) in self.db.rows(sql)]
+
+    def ids(self, session_id: str) -> list[str]:
+        rows = self.db.rows("SELECT id FROM turns WHERE session_id = ?", session_id)
+        return [turn_id for (turn_id,) in rows]
+
+    def with_key(self, session_id: str, idempotency_key: str) -> TurnRecord | None:
+        return self._first("session_id = ? AND idempotency_key = ?", session_id, idempotency_key)
+
+    def of_job(self, job_id: str) -> TurnRecord | None:
+        """The unfinished turn that a job fired."""
+        return self._first(f"job_id = ? AND {UNFINISHED}", job_id)
+
+    def is_waiting(self, session_id: str, origin: str) -> bool:
+        """Whether the session has a turn of this origin that has not begun."""
+        condition = f"session_id = ? AND {UNFINISHED} AND origin = ? AND attempts = 0"
+        return self._first(condition, session_id, origin) is not None
+
+    def add_events(self, turn_id: str, events: list[dict[str, Any]]) -> None:
+        self.db.execute(
+            "INSERT INTO turn_events (turn_id, last_seq, events) VALUES (?, ?, ?)"
+            " ON CONFLICT DO NOTHING",
+            *(turn_id, events[-1]["seq"], jsonio.encode(events)),
+        )
+
+    def events(self, turn_id: str, after: int) -> list[dict[str, Any]]:
+        """A turn's stored events with a `seq` above `after`, in order."""
+        rows = self.db.rows(
+            "SELECT events FROM turn_events WHERE turn_id = ? AND last_seq > ? ORDER BY last_seq",
+            *(turn_id, after),
+        )
+        return [event for (body,) in rows for event in jsonio.decode(body) if event["seq"] > after]
+
+    def drop_events(self, turn_id: str) -> None:
+        self.db.execute("DELETE FROM turn_events WHERE turn_id = ?", turn_id)
+
+
+class Background(Table[BackgroundJob]):
+    name, record, serial, newest_by = "background", BackgroundJob, "seq", "seq"
+
+    def unfinished(self, limit: int) -> list[BackgroundJob]:
+        """The oldest jobs that run or wait. They start in this order."""
+        return self._where(f"{UNFINISHED} ORDER BY seq LIMIT {int(limit)}")
+
+    def count_unfinished(self) -> int:
+        return int(self.db.value(f"SELECT count(*) FROM background WHERE {UNFINISHED}"))
+
+    def latest_unfinished(self, origin_session: str) -> BackgroundJob | None:
+        condition = f"origin_session = ? AND {UNFINISHED} ORDER BY seq DESC"
+        return self._first(condition, origin_session)
+
+    def batch_is_done(self, job: BackgroundJob) -> bool:
+        condition = f"origin_session = ? AND batch = ? AND {UNFINISHED}"
+        return self._first(condition, job.origin_session, job.batch) is None
+
+    def of_session(self, origin_session: str) -> list[BackgroundJob]:
+        return self._where("origin_session = ? ORDER BY seq DESC", origin_session)
+
+    def to_index(self) -> list[BackgroundJob]:
+        return self._where("to_index = 1")
+
+    def reports_for(self, turn: TurnRecord) -> list[BackgroundJob]:
+        """The reports that a turn carries. It takes all that wait when it first starts."""
+        if turn.attempts == 0:
+            self.db.execute(
+                "UPDATE background SET delivered_in = ? WHERE origin_session = ?"
+                " AND delivered_in IS NULL AND finished_at IS NOT NULL",
+                *(turn.id, turn.session_id),
+            )
+        condition = "origin_session = ? AND delivered_in = ? ORDER BY seq"
+        return self._where(condition, turn.session_id, turn.id)
+
+    def take_back_reports(self, turn: TurnRecord) -> None:
+        """Leave a turn's reports for the next one."""
+        self.db.execute(
+            "UPDATE background SET delivered_in = NULL"
+            " WHERE origin_session = ? AND delivered_in = ?",
+            *(turn.session_id, turn.id),
+        )
