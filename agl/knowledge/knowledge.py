@@ -36,7 +36,7 @@ from agl.knowledge.meaning import Meaning
 CANDIDATES = 20  # from each ranking, unless more hits are asked for
 FUSION_OFFSET = 60
 MAX_RESULTS = 1000
-QUERY_CHARS = 2000
+QUERY_CHARS = 1000  # of a longer query, the start and the end count
 QUERY_TIMEOUT_S = 15
 
 ALWAYS_CHARS = 6000

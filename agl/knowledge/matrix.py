@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from agl.knowledge.index import Filter, Vector
 
-EXACT_UP_TO = 20_000  # vectors that pass the filter
-SHORTLIST_SHARE = 0.05
+EXACT_UP_TO = 10_000  # vectors that pass the filter
+SHORTLIST_SHARE = 0.04
 
 _FLOAT = np.dtype("<f4")
 _LABELS = ("domain", "epoch", "delivery_policy")
@@ -73,12 +73,11 @@ class Matrix:
                 rows = self._shortlist(query, left, wanted)
             else:
                 rows = np.flatnonzero(left)
-            scores = self._scores(query, rows)
-            best = np.argpartition(-scores, min(limit, len(rows)) - 1)[:limit]
-            rows = rows[best[np.argsort(-scores[best])]]
-            yield self._ids[rows].tolist()
             left[rows] = False
-            limit *= 4
+            ids = self._ids[rows[np.argsort(-self._scores(query, rows))]]
+            while len(ids):
+                yield ids[:limit].tolist()
+                ids, limit = ids[limit:], limit * 2
 
     def _passing(self, where: Filter, size: int) -> NDArray[np.bool_]:
         passing = self._expiries[:size] > (-math.inf if where.live_at is None else where.live_at)

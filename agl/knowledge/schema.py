@@ -29,7 +29,7 @@ MIGRATIONS: list[Migration] = [
         {
             # `ascii` splits at the spaces between our terms and nowhere else.
             "sqlite": """CREATE VIRTUAL TABLE knowledge_terms
-                USING fts5(terms, tokenize = 'porter ascii')"""
+                USING fts5(terms, labels, tokenize = 'porter ascii')"""
         },
         {
             "sqlite": """CREATE TABLE knowledge_vectors (

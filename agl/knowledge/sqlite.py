@@ -7,6 +7,7 @@ another process may add, reject or delete chunks at any time.
 import json
 import threading
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,8 @@ from agl.store.database import Database
 if TYPE_CHECKING:
     from agl.knowledge.matrix import Matrix
 
-SCORED_MATCHES = 3000  # BM25 costs microseconds a match, so common words do not nominate beyond it
+NOMINATED_MATCHES = 2000  # scoring a match takes microseconds, and these add up
+COMMON_MATCHES = 10_000  # a word in this many chunks adds little to a score
 _LOAD_BATCH = 500  # small, because turning rows into arrays holds the interpreter
 _DELETE_BATCH = 100
 
@@ -60,9 +62,8 @@ class SqliteIndex:
                 *values,
             )
             self._db.execute(
-                "INSERT INTO knowledge_terms (rowid, terms) VALUES (?, ?)",
-                chunk_id,
-                " ".join(terms),
+                "INSERT INTO knowledge_terms (rowid, terms, labels) VALUES (?, ?, ?)",
+                *(chunk_id, " ".join(terms), " ".join(_labels(chunk))),
             )
         return chunk_id
 
@@ -101,46 +102,51 @@ class SqliteIndex:
         return count
 
     def by_keywords(self, terms: Sequence[str], where: Filter, limit: int) -> list[Chunk]:
-        rare = self._rarest(terms) if len(terms) > 1 else terms
-        ids = self._ranked(terms, rare, where, limit)
-        if len(ids) < limit and len(rare) < len(terms):
+        """By BM25. Matches on common words alone are ranked only if rarer ones are too few."""
+        nominating, scoring = self._by_rarity(terms) if len(terms) > 1 else (terms, terms)
+        ids = self._ranked(nominating, scoring, where, limit)
+        if len(ids) < limit and len(nominating) < len(terms):
             ids = self._ranked(terms, terms, where, limit)
         return self._in_order(ids, where)
 
-    def _rarest(self, terms: Sequence[str]) -> list[str]:
-        """The terms that fit within `SCORED_MATCHES`, rarest first; at least one that matches."""
+    def _by_rarity(self, terms: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The terms rare enough to nominate chunks, and those rare enough to score them."""
         counts = self._db.rows(
             "SELECT (SELECT count(*) FROM (SELECT 1 FROM knowledge_terms"
             " WHERE knowledge_terms MATCH '\"' || value || '\"' LIMIT ?)), value FROM json_each(?)",
-            SCORED_MATCHES * 4,
+            COMMON_MATCHES,
             json.dumps(list(terms), ensure_ascii=False),
         )
-        rare, matches = [], 0
+        nominating, scoring, matches = [], [], 0
         for count, term in sorted(counts):
-            if matches and matches + count > SCORED_MATCHES:
-                break
-            rare.append(term)
+            if not matches or matches + count <= NOMINATED_MATCHES:
+                nominating.append(term)
+            if not matches or count < COMMON_MATCHES:
+                scoring.append(term)
             matches += count
-        return rare
+        return nominating, scoring
 
     def _ranked(
-        self, terms: Sequence[str], nominating: Sequence[str], where: Filter, limit: int
+        self, nominating: Sequence[str], scoring: Sequence[str], where: Filter, limit: int
     ) -> list[int]:
-        """Chunks that have a `nominating` term, scored on all `terms`."""
+        def match(terms: Sequence[str]) -> str:
+            either = " OR ".join(f'"{term}"' for term in terms)
+            return " AND ".join([f"({either})", *_labels(where)])
+
         condition, params = _sql(where)
-        if len(nominating) < len(terms):
+        if len(nominating) < len(scoring):
             # The plus keeps SQLite from running the outer match again for each id.
             condition += (
                 " AND +knowledge_terms.rowid IN"
                 " (SELECT rowid FROM knowledge_terms WHERE knowledge_terms MATCH ?)"
             )
-            params.append(_any_of(nominating))
+            params.append(match(nominating))
         rows = self._db.rows(
             "SELECT id FROM knowledge_terms"
             " CROSS JOIN knowledge INDEXED BY knowledge_filters ON id = knowledge_terms.rowid"
             f" WHERE knowledge_terms MATCH ? AND {condition}"
-            " ORDER BY bm25(knowledge_terms), id DESC LIMIT ?",
-            *(_any_of(terms), *params, limit),
+            " ORDER BY bm25(knowledge_terms, 1, 0), id DESC LIMIT ?",
+            *(match(scoring), *params, limit),
         )
         return [chunk_id for (chunk_id,) in rows]
 
@@ -226,5 +232,7 @@ def _sql(where: Filter) -> tuple[str, list[Any]]:
     return " AND ".join(given) or "TRUE", list(given.values())
 
 
-def _any_of(terms: Sequence[str]) -> str:
-    return " OR ".join(f'"{term}"' for term in terms)
+def _labels(of: Chunk | Filter) -> list[str]:
+    """A domain and an epoch as terms that no text yields, so that FTS5 can skip other chunks."""
+    named = (("d", of.domain), ("e", of.epoch))
+    return [f"§{mark}{zlib.crc32(name.encode())}" for mark, name in named if name is not None]

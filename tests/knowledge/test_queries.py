@@ -77,7 +77,7 @@ async def test_the_heading_is_searched_too(keywords):
 
 
 async def test_common_words_still_rank_and_still_fill_the_results(keywords, monkeypatch):
-    monkeypatch.setattr(sqlite, "SCORED_MATCHES", 25)
+    monkeypatch.setattr(sqlite, "NOMINATED_MATCHES", 25)
     await keywords.add("zebra common")
     for n in range(22):
         await keywords.add(f"zebra filler{n}")
