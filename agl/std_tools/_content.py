@@ -1,0 +1,99 @@
+"""What a file holds: its bytes within a limit, and its text if it is text or a PDF."""
+
+import functools
+import io
+import re
+import stat
+import time
+from pathlib import Path
+
+from agl._base.text import encoding_of, nearest, one_line, well_formed
+from agl.errors import ToolError
+from agl.std_tools._workspace import database_id, main_file
+
+MAX_BYTES = 20_000_000
+MAX_PDF_S = 60
+_SAMPLE = 8_192
+_NEVER_IN_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+
+
+def load(file: Path, name: str) -> bytes:
+    """The bytes of a regular file, which messages call `name`."""
+    try:
+        info = file.stat()
+    except FileNotFoundError:
+        raise missing(file, name) from None
+    if stat.S_ISDIR(info.st_mode):
+        raise ToolError(f"{name or '.'} is a folder. Name a file in it.")
+    if not stat.S_ISREG(info.st_mode):  # opening a pipe would wait for a writer
+        raise ToolError(f"{name} is a pipe, socket or device, not a regular file.")
+    if info.st_size > MAX_BYTES:
+        raise ToolError(
+            f"{name} has {info.st_size:,} bytes, over the limit of {MAX_BYTES:,}. Split it."
+        )
+    if database_id(main_file(file)) is not None:
+        raise ToolError(f"{name} belongs to a SQLite database; it is not text.")
+    with file.open("rb") as stream:
+        return stream.read(MAX_BYTES)
+
+
+def missing(file: Path, name: str) -> ToolError:
+    """The error for a path that leads nowhere."""
+    siblings = [p.name for p in file.parent.iterdir()] if file.parent.is_dir() else []
+    visible = [sibling for sibling in siblings[:2_000] if not sibling.startswith(".")]
+    hint = nearest(file.name, visible) or " List the files to see what does."
+    return ToolError(f"{name} does not exist.{hint}")
+
+
+def text_encoding(data: bytes) -> str:
+    """The encoding of `data`. Raises `UnicodeError` if it is binary."""
+    binary = UnicodeError("it holds NUL or other binary bytes, so it is not text")
+    try:
+        if b"\0" in data[:_SAMPLE]:
+            encoding_of(data[:_SAMPLE])  # a large binary file fails here, and quickly
+        encoding = encoding_of(data)
+    except UnicodeError:
+        raise binary from None
+    sample = data[:_SAMPLE].decode(encoding, "replace")
+    if len(_NEVER_IN_TEXT.findall(sample)) > 2 + len(sample) // 20:
+        raise binary
+    return encoding
+
+
+def is_pdf(data: bytes) -> bool:
+    return data[:1_024].lstrip().startswith(b"%PDF-")
+
+
+def unix_lines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def lines_of(data: bytes) -> list[str]:
+    """The lines of a text file or a PDF, split where an editor would number them."""
+    text = pdf_text(data) if is_pdf(data) else data.decode(text_encoding(data), "replace")
+    return unix_lines(text).removesuffix("\n").split("\n") if text else []
+
+
+@functools.lru_cache(maxsize=1)  # a long document is read in several calls
+def pdf_text(data: bytes) -> str:
+    """A PDF's text, with a line that marks each page."""
+    from pypdf import PdfReader
+    from pypdf.errors import FileNotDecryptedError
+
+    deadline = time.monotonic() + MAX_PDF_S
+    pages: list[str] = []
+    size = 0
+    try:
+        for page in PdfReader(io.BytesIO(data)).pages:
+            if time.monotonic() > deadline or size > MAX_BYTES:
+                pages.append("[This page and the rest are not read: the PDF is too long.]")
+                break
+            pages.append(page.extract_text().strip())
+            size += len(pages[-1])
+    except FileNotDecryptedError:
+        raise ToolError("The PDF needs a password. Ask for a copy without one.") from None
+    except Exception as error:  # pypdf raises all kinds on a damaged file
+        raise ToolError(f"The PDF cannot be read: {one_line(str(error))}.") from error
+    if not any(pages):
+        raise ToolError("The PDF holds no text. If it is a scan, it needs OCR first.")
+    return well_formed("\n".join(f"[page {n}]\n{text}" for n, text in enumerate(pages, 1)))

@@ -1,0 +1,160 @@
+"""Read, write and edit files in the workspace. A write is whole, or does not happen."""
+
+import codecs
+import os
+import re
+import stat
+from pathlib import Path
+
+from agl._base import system
+from agl._base.text import cut, well_formed
+from agl.errors import ToolError
+from agl.std_tools._content import MAX_BYTES, is_pdf, lines_of, load, text_encoding, unix_lines
+from agl.std_tools._workspace import Workspace, explained
+from agl.tools import tool
+
+PAGE_CHARS = 45_000  # under the cut of any tool's result, so that the last line survives
+
+
+@tool(idempotent=True)
+def read_file(path: str, start: int = 1, end: int | None = None) -> str:
+    """Read a text or PDF file, with line numbers.
+
+    Args:
+        path: The file's path.
+        start: First line to read.
+        end: Last line to read.
+    """
+    first = start or 1
+    if first < 1 or (end is not None and end < first):
+        raise ToolError(
+            f"start={start}, end={end} is not a range. Lines count from 1; "
+            "leave out end to read to the last."
+        )
+    with explained("read", path):
+        lines = lines_of(load(Workspace().resolve(path), path))
+    total = len(lines)
+    if not total:
+        return "[empty file: 0 lines]"
+    if first > total:
+        raise ToolError(f"start={start} is past the end of {path}, whose last line is {total}.")
+
+    wanted = min(end or total, total)
+    shown: list[str] = []
+    room = PAGE_CHARS
+    for number in range(first, wanted + 1):
+        line = f"{number:5} {cut(lines[number - 1], PAGE_CHARS)}"
+        room -= len(line) + 1
+        if room < 0 and shown:
+            break
+        shown.append(line)
+    last = first + len(shown) - 1
+    more = f"; go on with start={last + 1}" if last < wanted else ""
+    return "\n".join([*shown, f"[lines {first}-{last} of {total}{more}]"])
+
+
+@tool(guarded=True, parallel=False)
+def write_file(path: str, content: str) -> str:
+    """Create a text file, or replace all of one.
+
+    Args:
+        path: The file's path.
+        content: The whole text.
+    """
+    data = well_formed(content).encode()
+    with explained("write", path):
+        _replace(Workspace().resolve(path), path, data)
+    return f"Wrote {len(data):,} bytes to {path}."
+
+
+@tool(guarded=True, parallel=False)
+def edit_file(path: str, old_text: str, new_text: str, replace_all: bool = False) -> str:
+    """Replace exact text in a file.
+
+    Args:
+        path: The file's path.
+        old_text: The text to find, without line numbers.
+        new_text: The text to put in its place.
+        replace_all: Replace every match, not just a single one.
+    """
+    if not old_text:
+        raise ToolError("old_text is empty. Give the text to replace, or use write_file.")
+    with explained("edit", path):
+        file = Workspace().resolve(path)
+        text, encoding = _editable(load(file, path), path)
+        kept = unix_lines(text).split(unix_lines(old_text))
+        count = len(kept) - 1
+        if not count:
+            raise ToolError(f"old_text is not in {path}. Read the file and copy the text exactly.")
+        if count > 1 and not replace_all:
+            raise ToolError(
+                f"old_text is in {path} {count} times. Add the lines around it, or set replace_all."
+            )
+        if count * len(new_text) > MAX_BYTES:
+            raise _too_large(path)
+        edited = _joined(text, kept, unix_lines(old_text), unix_lines(well_formed(new_text)))
+        try:
+            data = edited.encode(encoding, "surrogateescape")
+        except UnicodeEncodeError as error:
+            raise ToolError(
+                f"{path} is saved as {encoding}, which has no {edited[error.start]!r}. "
+                "Use other characters, or write the whole file again, which makes it UTF-8."
+            ) from None
+        _replace(file, path, data)
+    return f"Replaced {count} {'match' if count == 1 else 'matches'} in {path}."
+
+
+def _editable(data: bytes, name: str) -> tuple[str, str]:
+    """A file's text, and the codec that turns it back into the very same bytes."""
+    if is_pdf(data):
+        raise ToolError(f"{name} is a PDF, which can be read but not edited.")
+    encoding = text_encoding(data)
+    if encoding in ("utf-16", "utf-32"):  # these would write this machine's byte order
+        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    text = data.decode(encoding, "surrogateescape")
+    if text.encode(encoding, "surrogateescape") != data:
+        raise ToolError(f"An edit would change other text in {name}. Save it as UTF-8 first.")
+    return text, encoding
+
+
+def _joined(original: str, kept: list[str], old: str, new: str) -> str:
+    """`new.join(kept)`, each kept line with its own end and each new one with the usual end."""
+    if "\r" not in original:
+        return new.join(kept)
+    ends = re.findall(r"\r\n|\r|\n", original)
+    new = new.replace("\n", max(("\r\n", "\n", "\r"), key=ends.count))
+    unused = iter(ends)
+    restored = []
+    for piece in kept:
+        restored.append(re.sub("\n", lambda _: next(unused), piece))
+        for _ in range(old.count("\n")):
+            next(unused, None)
+    return new.join(restored)
+
+
+def _too_large(name: str) -> ToolError:
+    return ToolError(f"{name} would be over the limit of {MAX_BYTES:,} bytes. Split it.")
+
+
+def _replace(file: Path, name: str, data: bytes) -> None:
+    """Put `data` in place of `file` in one step, keeping its mode and, if we may, its owner."""
+    if len(data) > MAX_BYTES:
+        raise _too_large(name)
+    before = file.stat() if file.exists() else None
+    if str(name).endswith("/") or (before and not stat.S_ISREG(before.st_mode)):
+        raise ToolError(f"{name or '.'} is a folder, pipe or device. Name a regular file.")
+    # A rename needs no permission on the file itself, so its own is checked here.
+    if before and not (before.st_mode & 0o222 and os.access(file, os.W_OK)):
+        raise ToolError(f"{name} is read-only. Write to another file.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".agl-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as stream:
+            if before:
+                system.copy_permissions(before, draft)
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
