@@ -1,0 +1,1 @@
+"""Every module here is a suite: its `run(lab)` measures, and returns Markdown tables."""
