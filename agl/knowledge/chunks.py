@@ -21,6 +21,7 @@ _KIND_OF_DOMAIN = {
     "doc": "reference",
     "reference": "reference",
     "report": "reference",
+    "background": "reference",
 }
 
 

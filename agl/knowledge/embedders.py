@@ -1,4 +1,4 @@
-"""Text to vectors: a small model in this process, or the gateway's embeddings endpoint."""
+"""Text to vectors: what an embedder is, and the one that runs in this process."""
 
 import asyncio
 import os

@@ -8,8 +8,9 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from agl._base.text import cut, well_formed
 from agl._base.threads import in_thread
@@ -43,7 +44,10 @@ ALWAYS_CHARS = 6000
 RETRIEVED = 10
 RETRIEVED_CHARS = 2000  # each
 
+_SEARCHERS = 3
 _MAX_ID = 2**63 - 1
+
+T = TypeVar("T")
 
 
 class Knowledge:
@@ -67,6 +71,7 @@ class Knowledge:
         self._tiers = {"private": private} | ({"commons": commons} if commons else {})
         self._meaning = Meaning(embedder, self._tiers) if embedder else None
         self._clock = clock
+        self._searchers = ThreadPoolExecutor(_SEARCHERS, "agl-knowledge")
         self._background: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
@@ -163,7 +168,7 @@ class Knowledge:
     async def deliver(self, prompt: str) -> list[Chunk]:
         """What enters a turn: `always` chunks, newest first, then the best `retrieved` ones."""
         now = self._clock()
-        always = await in_thread(self._always, now)
+        always = await self._queued(self._always, now)
         hits = await self._search(
             prompt, RETRIEVED, Filter(delivery_policy="retrieved", live_at=now)
         )
@@ -185,7 +190,7 @@ class Knowledge:
         return chosen
 
     async def _search(self, query: str, k: int, where: Filter) -> list[Hit]:
-        if not (query := _query(query)) or not (tiers := await in_thread(self._stocked, where)):
+        if not (query := _query(query)) or not (tiers := await self._queued(self._stocked, where)):
             return []
         limit = max(k, CANDIDATES)
 
@@ -195,12 +200,12 @@ class Knowledge:
         async def by_keywords() -> list[tuple[str, list[Chunk]]]:
             if not (terms := words.query_terms(query)):
                 return []
-            return await in_thread(rankings, lambda i: i.by_keywords(terms, where, limit))
+            return await self._queued(rankings, lambda i: i.by_keywords(terms, where, limit))
 
         async def by_meaning() -> list[tuple[str, list[Chunk]]]:
             if not self._meaning or not (found := await self._meaning.of(query, QUERY_TIMEOUT_S)):
                 return []
-            return await in_thread(rankings, lambda i: i.by_vector(*found, where, limit))
+            return await self._queued(rankings, lambda i: i.by_vector(*found, where, limit))
 
         keywords, meaning = await asyncio.gather(by_keywords(), by_meaning())
         return fuse(keywords + meaning)[:k]
@@ -209,6 +214,10 @@ class Knowledge:
         """The tiers worth searching, so that an empty store costs a turn no embedding."""
         any_chunk = Filter(delivery_policy=where.delivery_policy)
         return [tier for tier, index in self._tiers.items() if index.select(any_chunk, 1)]
+
+    async def _queued(self, work: Callable[..., T], *args: Any) -> T:
+        """A thread each for hundreds of searches would starve the event loop, so they queue."""
+        return await asyncio.wrap_future(self._searchers.submit(work, *args))
 
     # For an operator
 
