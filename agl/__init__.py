@@ -1,1 +1,138 @@
-"""agl: AI agents you can read in one page and leave running."""
+"""agl: AI agents you can read in one page and leave running.
+
+Each name loads when it is first used, so importing agl costs next to nothing.
+"""
+
+from typing import TYPE_CHECKING
+
+from agl._base.lazy import exports
+
+if TYPE_CHECKING:
+    from agl._base.messages import Image
+    from agl.agent import (
+        Agent,
+        AgentEvent,
+        AgentHooks,
+        AgentProfile,
+        AgentProfileBuilder,
+        AgentResult,
+        AsyncAgentRuntime,
+        LLMResponse,
+        ToolResult,
+    )
+    from agl.errors import (
+        AglError,
+        BudgetExceeded,
+        ConfigError,
+        ContextOverflow,
+        GraphError,
+        JournalError,
+        LLMError,
+        ToolDenied,
+        ToolError,
+    )
+    from agl.evaluators import all_of, check, judge
+    from agl.events import Event
+    from agl.graph import END, START, Graph, GraphResult
+    from agl.hooks import DEFER, Plugins
+    from agl.journal import Journal
+    from agl.llms import LLM, Reply
+    from agl.loop import Loop
+    from agl.plugins.approval import Approval
+    from agl.plugins.budget import Budget
+    from agl.plugins.compact import Compact
+    from agl.plugins.console import Console
+    from agl.plugins.otel import Otel
+    from agl.plugins.presets import default_plugins
+    from agl.plugins.skills import Skills
+    from agl.plugins.trace import Trace
+    from agl.run import Result, Run, Usage
+    from agl.steps.evaluate import MAX_STOP_CONTINUATIONS
+    from agl.tools import InjectedState, Tool, Toolbox, ToolOutput, tool
+    from agl.tools.mcp import MCP
+else:
+    __getattr__, __dir__ = exports(
+        globals(),
+        {
+            "_base.messages": "Image",
+            "agent": "Agent AgentEvent AgentHooks AgentProfile AgentProfileBuilder "
+            "AgentResult AsyncAgentRuntime LLMResponse ToolResult",
+            "errors": "AglError BudgetExceeded ConfigError ContextOverflow GraphError "
+            "JournalError LLMError ToolDenied ToolError",
+            "evaluators": "all_of check judge",
+            "events": "Event",
+            "graph": "END START Graph GraphResult",
+            "hooks": "DEFER Plugins",
+            "journal": "Journal",
+            "llms": "LLM Reply",
+            "loop": "Loop",
+            "plugins.approval": "Approval",
+            "plugins.budget": "Budget",
+            "plugins.compact": "Compact",
+            "plugins.console": "Console",
+            "plugins.otel": "Otel",
+            "plugins.presets": "default_plugins",
+            "plugins.skills": "Skills",
+            "plugins.trace": "Trace",
+            "run": "Result Run Usage",
+            "steps.evaluate": "MAX_STOP_CONTINUATIONS",
+            "tools": "InjectedState Tool ToolOutput Toolbox tool",
+            "tools.mcp": "MCP",
+        },
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DEFER",
+    "END",
+    "LLM",
+    "MAX_STOP_CONTINUATIONS",
+    "MCP",
+    "START",
+    "Agent",
+    "AgentEvent",
+    "AgentHooks",
+    "AgentProfile",
+    "AgentProfileBuilder",
+    "AgentResult",
+    "AglError",
+    "Approval",
+    "AsyncAgentRuntime",
+    "Budget",
+    "BudgetExceeded",
+    "Compact",
+    "ConfigError",
+    "Console",
+    "ContextOverflow",
+    "Event",
+    "Graph",
+    "GraphError",
+    "GraphResult",
+    "Image",
+    "InjectedState",
+    "Journal",
+    "JournalError",
+    "LLMError",
+    "LLMResponse",
+    "Loop",
+    "Otel",
+    "Plugins",
+    "Reply",
+    "Result",
+    "Run",
+    "Skills",
+    "Tool",
+    "ToolDenied",
+    "ToolError",
+    "ToolOutput",
+    "ToolResult",
+    "Toolbox",
+    "Trace",
+    "Usage",
+    "all_of",
+    "check",
+    "default_plugins",
+    "judge",
+    "tool",
+]

@@ -41,7 +41,7 @@ DEFER: Final = Defer.DEFER
 
 
 class Deferred(Exception):
-    """Raised in `on_tool_call` to leave the decision for later."""
+    """Raised by an approval's `on_tool_call` to leave the decision for later."""
 
 
 class Plugins:
@@ -136,10 +136,11 @@ def _near_misses(kind: type) -> list[tuple[str, str]]:
 class Hook:
     """One plugin's method for one hook."""
 
-    __slots__ = ("_method", "_seat", "plugin")
+    __slots__ = ("_method", "_seat", "approves", "plugin")
 
     def __init__(self, seat: _Seat, method: Callable[..., Any]) -> None:
         self._seat, self._method, self.plugin = seat, method, seat.plugin
+        self.approves = getattr(seat.plugin, "_approves", False) is True  # see `Approval`
 
     def begin(self, *args: Any) -> Any:
         """Call the method. An async one's coroutine comes back, to be given to `finish`."""
@@ -179,12 +180,15 @@ class Hooks:
             for name, method in seat.methods.items():
                 self.named[name].append(Hook(seat, method))
 
-    def for_child(self, own: "Hooks") -> "Hooks":
-        """What a run that starts here and now inherits, followed by its own."""
+    def inherited(self) -> "Hooks":
+        """What a run that starts here and now gets from this one."""
         inside = _inside.get()
-        if not (own.seats or inside):
-            return self
-        return Hooks((*(seat for seat in self.seats if seat not in inside), *own.seats))
+        return Hooks(seat for seat in self.seats if seat not in inside) if inside else self
+
+    def __add__(self, other: "Hooks") -> "Hooks":
+        if self.seats and other.seats:
+            return Hooks(self.seats + other.seats)
+        return self if self.seats else other
 
     def has(self, plugin: object) -> bool:
         return any(seat.plugin is plugin for seat in self.seats)

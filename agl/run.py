@@ -14,6 +14,7 @@ from agl.hooks import Hooks
 if TYPE_CHECKING:
     from agl.journal.replay import Divergence
     from agl.journal.tape import Tape
+    from agl.journal.transcript import Transcript
     from agl.llms.reply import Reply
     from agl.tools import Tool
 
@@ -83,9 +84,13 @@ class Run:
         self._pending: list[ToolCall] = []
         self._hooks = _NO_HOOKS
         self._channel: Channel | None = None  # where text streams to
+        self._text_fields: dict[str, Any] = {"run": self.id}
         self._tape: Tape | None = None
         self._site: Site | None = None  # where in the parent it began
+        self._named = False  # whether the id was chosen, not generated
         self._replaying = False
+        self._transcript: Transcript | None = None
+        self._tool_specs: list[dict[str, Any]] = []
         self._scratch: dict[object, Any] = {}  # per-run storage for steps and shipped plugins
 
     def record(self, reply: "Reply") -> None:
@@ -117,6 +122,18 @@ class Run:
             event = Event(kind, {"ts": round(time.time(), 4), "run": self.id, **fields}, self)
             for listener in listeners:
                 listener.begin(event)
+
+    async def _wait_for_reader(self) -> None:
+        if self._channel:
+            await self._channel.caught_up()
+
+    def _stream_text(self, text: str) -> None:
+        if self._channel:
+            self._channel.on_trace(Event("text", self._text_fields, self, text))
+
+    def _withdraw_text(self) -> None:
+        if self._channel:
+            self._channel.on_trace(Event("reset", self._text_fields, self))
 
     def _lineage(self) -> Iterator["Run"]:
         run: Run | None = self

@@ -31,6 +31,11 @@ def scrub(text: str) -> str:
     return text
 
 
+def appear_in(data: bytes) -> bool:
+    """Whether `data` holds a remembered key."""
+    return any(secret.encode() in data for secret in _known)
+
+
 def child_environment() -> dict[str, str]:
     """`os.environ` without the variables that hold, or are named like, a credential."""
     return {

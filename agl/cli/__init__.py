@@ -1,0 +1,69 @@
+"""The `agl` command. Each subcommand is a module here, imported only when it is the one to run.
+
+A module's `command` is a function, plain or async, or a `cyclopts.App` of several. What it
+returns is the exit code. An `AglError` becomes one line on standard error, and exit code 2.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import agl
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "run": "Give an agent one task.",
+    "runs": "List, show, approve, deny and delete the runs in a journal.",
+    "viz": "Turn a trace into a page that you can replay.",
+    "eval": "Compare models on your own cases.",
+    "doctor": "Show the settings in force, and try the model.",
+    "chat": "Talk to a host in the terminal.",
+    "serve": "Run a host with its API and console.",
+    "worker": "Run a host's turns, as one of a cluster's workers.",
+    "plugin": "Create, list, enable, disable, install and uninstall host plugins.",
+    "runtime": "Install the interpreter that execute_code uses.",
+    "backup": "Save a host's home to one file, even while it runs.",
+    "restore": "Make a host's home from a backup.",
+    "migrate": "Copy a host's home into PostgreSQL.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit code."""
+    name, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("--help", "-h", "--version"):
+        print(agl.__version__ if name == "--version" else _help())
+        return 0
+    from agl._base import secrets, text
+
+    try:
+        if name not in _COMMANDS:
+            hint = text.nearest(name, _COMMANDS) or " See agl --help."
+            raise agl.ConfigError(f"There is no command {name!r}.{hint}")
+        return _dispatch(name, rest)
+    except agl.AglError as error:
+        print(f"agl: {text.printable(secrets.scrub(str(error)))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; the flush at exit must not fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _help() -> str:
+    lines = "".join(f"  {name:<9} {summary}\n" for name, summary in _COMMANDS.items())
+    return f"Usage: agl COMMAND [ARGS]\n\n{lines}\nagl COMMAND --help says more about each."
+
+
+def _dispatch(name: str, arguments: list[str]) -> int:
+    import cyclopts
+
+    app = cyclopts.App(name="agl", version_flags=[], result_action="return_value")
+    app.command(import_module(f"agl.cli.{name}").command, name=name)
+    try:
+        return int(app([name, *arguments], exit_on_error=False, print_error=False) or 0)
+    except cyclopts.CycloptsError as error:
+        raise agl.ConfigError(f"{error} See agl {name} --help.") from None

@@ -1,0 +1,60 @@
+"""One runner for each id: a byte of a lock file, which the system frees when its holder dies."""
+
+import os
+import threading
+from pathlib import Path
+
+from agl._base import system
+
+
+class Locks:
+    """The locks on one file, through one descriptor: closing a second would drop them all."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._fd: int | None = None
+        self._held: set[int] = set()
+        self._guard = threading.Lock()
+
+    def acquire(self, number: int) -> bool:
+        with self._guard:
+            if number in self._held:
+                return False
+            if self._path and self._fd is None:
+                self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | system.BINARY, 0o600)
+            if self._fd is None or system.try_lock(self._fd, number):
+                self._held.add(number)
+            self._close_if_unused()
+            return number in self._held
+
+    def release(self, number: int) -> None:
+        with self._guard:
+            self._held.discard(number)
+            if self._fd is not None:
+                system.unlock(self._fd, number)
+            self._close_if_unused()
+
+    def is_last(self) -> bool:
+        """Whether this process holds just one lock."""
+        return len(self._held) == 1
+
+    def _close_if_unused(self) -> None:
+        if self._fd is not None and not self._held:
+            os.close(self._fd)
+            self._fd = None
+
+
+_by_path: dict[Path, Locks] = {}
+
+
+def locks_at(path: Path) -> Locks:
+    return _by_path.setdefault(path, Locks(path))
+
+
+def _forget_parents_locks() -> None:
+    for locks in _by_path.values():
+        locks._held.clear()
+        locks._guard = threading.Lock()
+
+
+system.after_fork(_forget_parents_locks)

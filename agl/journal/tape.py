@@ -1,0 +1,97 @@
+"""The records of a tree of runs, by key.
+
+A resumed run executes from its start, and wherever a key already has a record, takes the record
+in place of doing the work. docs/journal.md lists the keys.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from agl._base import jsonio
+from agl.errors import JournalError
+from agl.journal.backend import Claim, Record
+from agl.run import ToolCall, Usage
+
+FORMAT_VERSION = 1
+
+
+class Reel:
+    """Every record under one root id, and the claim under which more are written."""
+
+    def __init__(self, run_id: str, records: Iterable[Record], claim: Claim | None = None) -> None:
+        self.claim = claim
+        self.bodies = dict(records)
+        self.asked: dict[str, ToolCall] = {}  # deferred calls, by the id that a person decides
+        self.spent: dict[str, list[Usage]] = defaultdict(list)  # by run prefix, children included
+        self.asides_used: set[str] = set()
+        if (start := self.bodies.get("start")) and jsonio.decode(start)["v"] > FORMAT_VERSION:
+            raise JournalError(f"Run {run_id!r} was recorded by a newer agl. Upgrade to open it.")
+        for key, body in self.bodies.items():
+            if not key.startswith("decision:"):
+                self._index(key, body)
+
+    def _index(self, key: str, body: bytes) -> None:
+        *path, name = key.split("/")
+        if name.startswith(("llm:", "aside:")):
+            usage = Usage(**jsonio.decode(body)["usage"])
+            for depth in range(len(path) + 1):
+                self.spent["".join(f"{part}/" for part in path[:depth])].append(usage)
+        elif name.startswith("call:") and (record := jsonio.decode(body)).get("id"):
+            self.asked[record["id"]] = {k: record[k] for k in ("id", "name", "arguments")}
+
+    def ask(self, call: ToolCall) -> ToolCall:
+        """`call` under an id that no other deferred call of this tree has."""
+        call_id, copies = call["id"], 1
+        while call_id in self.asked:
+            call_id = f"{call['id']}-{(copies := copies + 1)}"
+        asked = self.asked[call_id] = call | {"id": call_id}
+        return asked
+
+    def decision(self, call_id: str) -> dict[str, Any] | None:
+        body = self.bodies.get(f"decision:{call_id}")
+        return jsonio.decode(body) if body else None
+
+
+@dataclasses.dataclass(slots=True)
+class Tape:
+    """One run's part of a reel. With no claim it can be read, and what is written is dropped."""
+
+    reel: Reel
+    prefix: str = ""
+
+    def get(self, key: str) -> Any:
+        body = self.reel.bodies.get(self.prefix + key)
+        return None if body is None else jsonio.decode(body)
+
+    def __contains__(self, key: str) -> bool:
+        return self.prefix + key in self.reel.bodies
+
+    async def put(self, key: str, value: Any) -> None:
+        if claim := self.reel.claim:
+            body = jsonio.encode(value)
+            await claim.append(self.prefix + key, body)
+            self.reel.bodies[self.prefix + key] = body
+
+    def child(self, key: str) -> "Tape":
+        return Tape(self.reel, f"{self.prefix}{key}/")
+
+
+def unstorable(value: Any, depth: int = 0) -> str | None:
+    """What in `value` would not come back from JSON as itself, if anything."""
+    kind = type(value)
+    if kind is str or kind is int or kind is bool or value is None:
+        return None
+    if kind is float:
+        return None if math.isfinite(value) else f"the number {value}"
+    if depth == jsonio.MAX_DEPTH:
+        return f"data nested more than {depth} deep"
+    if isinstance(value, dict):
+        if any(type(key) is not str for key in value):
+            return "a dict whose keys are not all strings"
+        value = value.values()
+    elif kind is not list and kind is not tuple:
+        return f"a value of type {kind.__name__}"
+    return next(filter(None, (unstorable(item, depth + 1) for item in value)), None)

@@ -1,0 +1,130 @@
+"""A loop's messages and state, as its journal holds them.
+
+Each request is stored as its difference from what the records before it imply: the last
+request, its reply, and the results of that reply's calls. So the journal is linear in the run,
+and yet holds every edit that a plugin made.
+"""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from agl._base import jsonio
+from agl._base.messages import Message, common_prefix, tool_result
+from agl.journal.tape import Tape, unstorable
+from agl.llms.reply import Reply, read_arguments
+from agl.run import Usage
+
+Edits = list[list[int] | Message]  # a [start, stop] range of the old messages, or a new message
+_LOOKAHEAD = 256
+_ABSENT = object()
+
+
+def reply_record(reply: Reply) -> dict[str, Any]:
+    record = {"message": reply.raw_message, "usage": dataclasses.asdict(reply.usage)}
+    if reply.finish != "stop":
+        record["finish"] = reply.finish
+    if reply.text != (reply.raw_message.get("content") or ""):
+        record["text"] = reply.text
+    if errors := {call["id"]: call["error"] for call in reply.tool_calls if "error" in call}:
+        record["errors"] = errors
+    return record
+
+
+def recorded_reply(record: dict[str, Any]) -> Reply:
+    message, errors = record["message"], record.get("errors", {})
+    calls = [
+        {
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "arguments": {}
+            if call["id"] in errors
+            else read_arguments(call["function"]["arguments"])[0],
+        }
+        | ({"error": errors[call["id"]]} if call["id"] in errors else {})
+        for call in message.get("tool_calls") or ()
+    ]
+    text = record.get("text", message.get("content") or "")
+    return Reply(text, calls, message, Usage(**record["usage"]), record.get("finish", "stop"))
+
+
+class Transcript:
+    def __init__(self, tape: Tape, history: list[Message], state: dict[str, Any]) -> None:
+        self.messages: list[Message] = jsonio.clone(history)
+        self._tape = tape
+        self._absorbed = 0  # the last step whose reply and results are in `messages`
+        self._state = storable_part(state)
+        self._state_records = 0
+
+    def edits(self, step: int, messages: list[Message]) -> Edits:
+        """How the request of `step` differs from what is implied. It becomes the new base."""
+        settled = len(self.messages)
+        self._absorb(step - 1)
+        old = self.messages
+        position = same = common_prefix(old, messages)
+        edits: Edits = [[0, same]] if same else []
+        for message in messages[same:]:
+            found = None
+            with contextlib.suppress(ValueError):
+                found = old.index(message, position, position + _LOOKAHEAD)
+            if found is None:
+                edits.append(message)
+                continue
+            position = found + 1
+            if edits and isinstance(edits[-1], list) and edits[-1][1] == found:
+                edits[-1][1] = position
+            else:
+                edits.append([found, position])
+        # Sharing strings with the live messages makes the next comparison nearly free.
+        keep = min(same, settled)
+        old[keep:] = jsonio.clone(messages[keep:])
+        return edits
+
+    def apply(self, step: int, edits: Edits) -> None:
+        """Move on to the recorded request of `step`."""
+        self._absorb(step - 1)
+        old, self.messages = self.messages, []
+        for edit in edits:
+            self.messages += old[edit[0] : edit[1]] if isinstance(edit, list) else [edit]
+
+    def copy_into(self, messages: list[Message]) -> None:
+        same = common_prefix(messages, self.messages)
+        messages[same:] = jsonio.clone(self.messages[same:])
+
+    def _absorb(self, step: int) -> None:
+        if step <= self._absorbed:
+            return
+        self._absorbed = step
+        message = self._tape.get(f"llm:{step}")["message"]
+        self.messages.append(message)
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            if result := self._tape.get(f"tool:{step}.{index}"):
+                self.messages.append(tool_result(call["id"], result["content"]))
+
+    async def save_state(self, step: int, state: dict[str, Any]) -> None:
+        """Record what tools and hooks changed in `run.state`, as far as JSON can hold it."""
+        if not (state or self._state):
+            return
+        before, now = self._state, storable_part(state)
+        changed = {key: value for key, value in now.items() if before.get(key, _ABSENT) != value}
+        removed = [key for key in before if key not in state]
+        if changed or removed:
+            self._state, self._state_records = now, self._state_records + 1
+            record = {"step": step, "set": changed, "remove": removed}
+            await self._tape.put(f"state:{self._state_records}", record)
+
+    def restore_state(self, state: dict[str, Any], up_to_step: int | None = None) -> None:
+        while record := self._tape.get(f"state:{self._state_records + 1}"):
+            if up_to_step is not None and record["step"] > up_to_step:
+                break
+            self._state_records += 1
+            state.update(record["set"])
+            for key in record["remove"]:
+                state.pop(key, None)
+        self._state = storable_part(state)
+
+
+def storable_part(state: dict[str, Any]) -> dict[str, Any]:
+    """A copy of `state` without its live objects, which a resumed run is given again."""
+    items = list(state.items())  # a tool in another thread may be adding to it
+    return {k: jsonio.clone(v) for k, v in items if type(k) is str and not unstorable(v)}

@@ -1,0 +1,228 @@
+"""The one path of every model call: admitted, sent, counted and traced.
+
+A call made anywhere inside a run (by a judge, a summary, a tool) is an aside of that run: it is
+not a step, but it is paid for from the same budgets.
+"""
+
+import abc
+import contextlib
+import contextvars
+import dataclasses
+import os
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from agl._base import jsonio
+from agl._base.messages import Message, text_of
+from agl._base.text import well_formed
+from agl._base.threads import call_off_loop, run_sync
+from agl.errors import BudgetExceeded, ConfigError
+from agl.llms.prices import Rates
+from agl.llms.purse import Purse, Ticket, dollars
+from agl.llms.reply import Reply
+from agl.run import Run, Usage, current_run, elapsed_ms
+
+_CHARS_PER_TOKEN = 4
+
+
+class ChatModel(Protocol):
+    """Anything with a `model` name and a `chat` or `achat` method can stand in for an `LLM`."""
+
+    @property
+    def model(self) -> str: ...
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """One model call, as `around_llm_call` sees it. `usage` is set once the reply is in."""
+
+    llm: ChatModel
+    messages: list[Message]
+    tools: list[dict[str, Any]] | None = None
+    run: Run | None = None
+    purpose: str = ""
+    schema: dict[str, Any] | None = None  # name, schema, strict
+    on_text: Callable[[str], None] | None = None
+    usage: Usage | None = None
+    overdraft: BudgetExceeded | None = None  # to be raised once the paid-for reply is kept
+    streamed: bool = False  # whether some of this attempt's text has gone out
+
+    @property
+    def priced(self) -> bool:
+        """False if the cost is sure to be unknown. A stand-in may yet report its own."""
+        return not isinstance(self.llm, Model) or self.llm._rates() is not None
+
+    def prompt_cost_usd(self) -> float:
+        rates = self.llm._rates() if isinstance(self.llm, Model) else None
+        if rates is None:
+            return 0.0
+        chars = sum(len(text_of(message.get("content"))) for message in self.messages)
+        return rates.cost(Usage(prompt_tokens=chars // _CHARS_PER_TOKEN + 1))
+
+    def say(self, text: str) -> None:
+        if self.on_text:
+            self.streamed = True
+            self.on_text(text)
+
+    def start_over(self, kind: str, **fields: Any) -> None:
+        """Tell the run why this call is being made again."""
+        if self.run:
+            self.run.emit(kind, step=self.run.step, **fields)
+            self.withdraw_text()
+
+    def withdraw_text(self) -> None:
+        if self.streamed and self.run:
+            self.streamed = False
+            self.run._withdraw_text()
+
+
+class Model(abc.ABC):
+    """What `LLM` and the scripted model share."""
+
+    model: str
+    _process_cap: str | None = None  # `AGL_BUDGET_USD` as it stood when the model was made
+
+    def chat(self, messages: list[Message], tools: list[dict[str, Any]] | None = None) -> Reply:
+        """Send `messages`, with `tools` as Chat Completions lists them, and wait for the reply."""
+        return run_sync(Model.achat(self, messages, tools))
+
+    async def achat(
+        self, messages: list[Message], tools: list[dict[str, Any]] | None = None
+    ) -> Reply:
+        """`chat`, for async code."""
+        call = Call(self, list(messages), getattr(tools, "specs", tools), purpose="chat")
+        if _inside_stand_in.get():  # which is itself being counted
+            return await self._send(call)
+        token = _called_directly.set(self)
+        try:
+            return await aside(call)
+        finally:
+            _called_directly.reset(token)
+
+    async def _ready(self) -> None:  # noqa: B027
+        """Do slow set-up, so that `model` is final."""
+
+    @abc.abstractmethod
+    def _rates(self) -> Rates | None: ...
+
+    @abc.abstractmethod
+    async def _send(self, call: Call) -> Reply: ...
+
+
+_inside_stand_in = contextvars.ContextVar("inside_stand_in", default=False)
+_called_directly = contextvars.ContextVar[Model | None]("called_directly", default=None)
+_process_purses: dict[str, Purse] = {}
+
+
+def checked(llm: Any) -> Any:
+    """`llm`, if it can stand in for an `LLM`."""
+    if not (hasattr(llm, "model") and (hasattr(llm, "chat") or hasattr(llm, "achat"))):
+        example = f"LLM({llm!r})" if isinstance(llm, str) else "LLM()"
+        raise ConfigError(f"A model has .model and .chat or .achat. Pass {example}, for example.")
+    return llm
+
+
+async def aside(call: Call) -> Reply:
+    """Make a call that is not a step of a journaled loop, on behalf of the current run."""
+    run = call.run = call.run or current_run.get()
+    if run is None or not (run._replaying or any(r._tape for r in run._lineage())):
+        return await complete(call)
+    from agl.journal.asides import recorded_aside
+
+    return await recorded_aside(run, call)
+
+
+async def complete(call: Call, keep: Callable[[Reply], Awaitable[None]] | None = None) -> Reply:
+    """Make a call under every budget that covers it. `keep` journals the reply."""
+    run = call.run
+    gates = [hook.begin(run, call) for hook in run._hooks.named["around_llm_call"]] if run else []
+    if cap := os.environ.get("AGL_BUDGET_USD", "").strip() or getattr(call.llm, "_process_cap", ""):
+        gates.append(Ticket(_process_purse(cap), call))
+    async with contextlib.AsyncExitStack() as stack:
+        for gate in gates:
+            await stack.enter_async_context(gate)
+        began = time.perf_counter()
+        reply = await _send(call)
+        usage = call.usage = reply.usage
+        usage.ms, usage.purpose = usage.ms or elapsed_ms(began), call.purpose
+        if run:
+            run.record(reply)
+            if keep:
+                await keep(reply)
+    if reply.text and not call.streamed:
+        call.say(reply.text)
+    if run and run._hooks.named["on_trace"]:
+        _trace(run, call, reply)
+    return reply
+
+
+def _process_purse(cap: str) -> Purse:
+    if cap not in _process_purses:
+        _process_purses.setdefault(cap, Purse(dollars(cap, "AGL_BUDGET_USD"), "AGL_BUDGET_USD"))
+    return _process_purses[cap]
+
+
+async def _send(call: Call) -> Reply:
+    llm: Any = call.llm
+    method = getattr(llm, "achat", None) or llm.chat
+    if isinstance(llm, Model):  # a subclass may have put its own `chat` or `achat` in front
+        own = (getattr(method, "__func__", None), getattr(llm.chat, "__func__", None))
+        if own == (Model.achat, Model.chat) or _called_directly.get() is llm:
+            return await llm._send(call)
+        method = llm.chat if own[0] is Model.achat else method
+    token = _inside_stand_in.set(True)
+    try:
+        return _as_reply(await call_off_loop(method, call.messages, tools=call.tools))
+    finally:
+        _inside_stand_in.reset(token)
+
+
+def _as_reply(given: Any) -> Reply:
+    """A stand-in's reply, checked as a provider's would be."""
+    if isinstance(given, str):
+        return Reply(well_formed(given))
+    usage = getattr(given, "usage", None) or {}
+    read = usage.get if isinstance(usage, dict) else lambda name: getattr(usage, name, None)
+    counts = {field.name: read(field.name) for field in dataclasses.fields(Usage)}
+    calls = list(given.tool_calls or ())
+    reply = Reply(
+        text=well_formed(given.text or ""),
+        tool_calls=calls,
+        usage=Usage(**{name: value for name, value in counts.items() if value is not None}),
+        finish=getattr(given, "finish", "stop"),
+        reasoning=getattr(given, "reasoning", ""),
+        model=getattr(given, "model", ""),
+    )
+    message = jsonio.mended(getattr(given, "raw_message", None) or {})
+    for call, original in zip(reply.tool_calls, calls, strict=True):
+        if "error" in original:
+            call["error"] = original["error"]
+    stored_ids = [call.get("id") for call in message.get("tool_calls") or ()]
+    if message and stored_ids == [call["id"] for call in reply.tool_calls]:
+        reply.raw_message = message
+    return reply
+
+
+def _trace(run: Run, call: Call, reply: Reply) -> None:
+    usage = reply.usage
+    if call.purpose:  # an aside may have read what a transform has yet to redact
+        said: dict[str, Any] = {"purpose": call.purpose}
+    else:
+        calls = [{"name": c["name"], "arguments": c["arguments"]} for c in reply.tool_calls]
+        said = {"text": reply.text, "tool_calls": calls}
+    run.emit(
+        "llm",
+        step=run.step,
+        model=reply.model or call.llm.model,
+        prompt_tokens=usage.prompt_tokens,
+        cached_tokens=usage.cached_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        completion_tokens=usage.completion_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        cost_usd=usage.cost_usd,
+        ms=usage.ms,
+        finish=reply.finish,
+        **said,
+    )

@@ -1,0 +1,119 @@
+"""A provider's complaint as one line: the cause, the cure, and whether to try again."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from agl._base import jsonio, secrets
+from agl._base.text import one_line
+from agl.errors import ContextOverflow, LLMError
+from agl.llms.endpoint import Endpoint
+
+_TRANSIENT_STATUS = {408, 409, 425, 429}
+_TRANSIENT_CODE = re.compile(
+    r"overload|server_error|api_error|rate_limit|timeout|unavailable|internal|resource_exhausted"
+)
+_NO_QUOTA = re.compile(r"insufficient_quota|billing|credit balance|exceeded your current quota")
+_OVERFLOW = re.compile(
+    r"context[_ ](length|size|window|limit)|maximum context|(prompt|input) is too long"
+    r"|request_too_large|input token count.*exceeds"
+)
+
+
+def from_response(
+    endpoint: Endpoint, status: int, headers: Mapping[str, str], body: bytes
+) -> LLMError:
+    """The error for a reply that is not a success, or is not JSON."""
+    try:
+        payload = jsonio.decode(body)
+    except ValueError:
+        payload = _summary(body.decode(errors="replace"))
+    error = from_payload(endpoint, payload, status)
+    error.retry_after_s = _retry_after(headers)
+    return error
+
+
+def from_payload(endpoint: Endpoint, payload: Any, http_status: int = 200) -> LLMError:
+    """The error that a body or a stream event describes. Its own code outranks HTTP 200."""
+    fields = _error_fields(payload)
+    message = str(fields.get("message") or fields.get("detail") or payload or "no details")
+    codes = [fields.get(key) for key in ("code", "type", "status")]
+    code = next((c for c in codes if isinstance(c, str) and c not in ("", "error")), "")
+    status = http_status
+    if status == 200:
+        status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), 200)
+    words = f"{' '.join(map(str, codes))} {message[:2000]}".lower()
+    kind, transient = LLMError, False
+    if _NO_QUOTA.search(words):
+        cure = "Add credit or raise the quota with the provider."
+    elif status != 429 and (status == 413 or _OVERFLOW.search(words)):
+        kind, cure = ContextOverflow, "The context overflowed: add Compact(), or shorten the task."
+    else:
+        transient = status in _TRANSIENT_STATUS or (status >= 500 and status != 501)
+        transient |= status == 200 and bool(_TRANSIENT_CODE.search(str(codes).lower()))
+        cure = _cure(endpoint, status, isinstance(payload, str))
+    head = f"answered HTTP {http_status}" if http_status != 200 else "reported an error"
+    label = ", ".join(filter(None, (code, str(fields.get("param") or ""))))
+    said = f"{head} ({label}): {message}" if label else f"{head}: {message}"
+    said = one_line(without_key(endpoint, said), 500).rstrip(".")
+    text = f"{endpoint.place} {said}. {cure}".rstrip()
+    return kind(text, status=status, code=without_key(endpoint, code), transient=transient)
+
+
+def without_key(endpoint: Endpoint, text: str) -> str:
+    """Servers quote the key that they refuse."""
+    if endpoint.key and len(endpoint.key) > 3:
+        text = text.replace(endpoint.key, "[key]")
+    return secrets.scrub(text)
+
+
+def _error_fields(payload: Any) -> dict[str, Any]:
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    if not isinstance(payload, dict):
+        return {}
+    error = payload.get("error")
+    if isinstance(error, dict):
+        return error
+    return {"message": error} | payload if error else payload
+
+
+def _cure(endpoint: Endpoint, status: int, not_json: bool) -> str:
+    if status == 401 or (status == 403 and not not_json):
+        if endpoint.key:
+            return "Check the API key (api_key= or AGL_API_KEY)."
+        return "No API key is set: set AGL_API_KEY."
+    if 300 <= status < 400:
+        return "Redirects are not followed: set AGL_BASE_URL to the final address."
+    if status in (404, 405) or (not_json and status < 408):
+        return "Check the model's name, and the base URL, which usually ends in /v1."
+    return ""
+
+
+def _summary(text: str) -> str:
+    if not re.search(r"<(!doctype|html|head|body)", text[:1000], re.IGNORECASE):
+        return text
+    title = re.search(r"<(?:title|h1)[^>]*>([^<]{1,200})", text[:5000], re.IGNORECASE)
+    return f"an HTML page, not JSON{f' ({title[1].strip()})' if title else ''}"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds, from a number or an HTTP date. Junk is `None`."""
+    for name, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if (value := headers.get(name)) is None:
+            continue
+        try:
+            seconds = float(value) * unit_s
+        except ValueError:
+            from email.utils import mktime_tz, parsedate_tz
+
+            try:
+                date = parsedate_tz(value)
+                seconds = max(0.0, mktime_tz(date) - time.time()) if date else math.nan
+            except (ValueError, OverflowError):
+                continue
+        if 0 <= seconds < math.inf:
+            return seconds
+    return None

@@ -1,0 +1,140 @@
+"""What tokens cost. Each is priced once, at the rate of its own class.
+
+genai-prices takes longer to load than all the rest of a first run, so rates that do not depend
+on the date or the hour are also kept on disk, for as long as the same price list is installed.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import time
+import zlib
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agl._base import jsonio, settings
+from agl.errors import ConfigError
+from agl.run import Usage
+
+_RECHECK_S = 600
+_CLASSES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
+
+
+class Tier(NamedTuple):
+    """Dollars per million tokens, for prompts longer than `above` tokens."""
+
+    above: int
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+    long_cache_write: float
+
+
+class Rates(tuple[Tier, ...]):
+    """A model's tiers, the highest first."""
+
+    @property
+    def free(self) -> bool:
+        return not any(any(tier[1:]) for tier in self)
+
+    def cost(self, usage: Usage, long_cache_write_tokens: int = 0) -> float:
+        for tier in self:
+            if usage.prompt_tokens > tier.above:
+                break
+        fresh = max(0, usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens)
+        micro_dollars = (
+            fresh * tier.input
+            + usage.completion_tokens * tier.output
+            + usage.cached_tokens * tier.cache_read
+            + usage.cache_write_tokens * tier.cache_write
+            + long_cache_write_tokens * (tier.long_cache_write - tier.cache_write)
+        )
+        return round(micro_dollars / 1e6, 12)
+
+
+def given_rates(price: Sequence[float]) -> Rates:
+    """Rates from `price=(input, output[, cache_read[, cache_write]])`."""
+    if not (
+        isinstance(price, tuple | list)
+        and 2 <= len(price) <= 4
+        and all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in price)
+    ):
+        raise ConfigError(
+            "price= is (input, output[, cache_read[, cache_write]]), in dollars per million "
+            f"tokens, not {price!r}."
+        )
+    return Rates([_tier(0, dict(zip(_CLASSES, price, strict=False)))])
+
+
+def listed_rates(model: str, base_url: str) -> Rates | None:
+    """The price list's rates for `model`: at this provider if it lists them, else its maker's."""
+    return _listed(model, base_url, int(time.time() // _RECHECK_S))
+
+
+def _tier(above: int, rates: dict[str, float]) -> Tier:
+    fresh = rates.get("input", 0.0)
+    write = rates.get("cache_write", fresh)
+    read, long_write = rates.get("cache_read", fresh), rates.get("cache_write_1h", write)
+    return Tier(above, fresh, rates.get("output", 0.0), read, write, long_write)
+
+
+@functools.lru_cache(maxsize=256)
+def _listed(model: str, base_url: str, period: int) -> Rates | None:
+    # Only an https URL can be a listed provider; the rest are all the same to the list.
+    url = (
+        base_url.partition("?")[0] if base_url.startswith("https:") and "@" not in base_url else ""
+    )
+    key = f"1 {_edition()} {url} {model}"
+    path = settings.cache_dir() / "prices" / f"{zlib.crc32(key.encode(errors='replace')):08x}.json"
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        return Rates(Tier(*tier) for tier in jsonio.decode(path.read_bytes())[key]) or None
+    tiers, constant = _look_up(model, url)
+    if constant and tiers:
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(jsonio.encode({key: tiers}))  # a torn file just reads as a miss
+    return Rates(tiers) or None
+
+
+def _edition() -> str:
+    spec = find_spec("genai_prices")
+    with contextlib.suppress(OSError):
+        stat = Path(os.fspath((spec and spec.origin) or ".")).with_name("data.py").stat()
+        return f"{stat.st_size}-{stat.st_mtime_ns}"
+    return str(time.time())
+
+
+def _look_up(model: str, url: str) -> tuple[list[Tier], bool]:
+    from datetime import UTC, datetime
+
+    from genai_prices.data_snapshot import get_snapshot
+
+    maker, _, bare = model.rpartition("/")
+    guesses = [
+        (model, None, url or None),
+        (model, None, None),
+        (bare, maker, None),
+        (bare, None, None),
+    ]
+    for name, provider, provider_url in guesses:
+        with contextlib.suppress(LookupError):
+            _, info = get_snapshot().find_provider_model(name, None, provider or None, provider_url)
+            return _tiers(info.get_prices(datetime.now(UTC))), not isinstance(info.prices, list)
+    return [], True
+
+
+def _tiers(prices: Any) -> list[Tier]:
+    steps: dict[str, dict[int, float]] = {}  # for each class, its rate from each threshold up
+    for name in _CLASSES:
+        if (price := getattr(prices, f"{name}_mtok", None)) is not None:
+            higher = {tier.start: float(tier.price) for tier in getattr(price, "tiers", ())}
+            steps[name] = {0: float(getattr(price, "base", price))} | higher
+    thresholds = {0} | {start for rates in steps.values() for start in rates}
+    return [
+        _tier(above, {name: r[max(s for s in r if s <= above)] for name, r in steps.items()})
+        for above in sorted(thresholds, reverse=True)
+    ]

@@ -1,0 +1,201 @@
+"""One HTTP exchange with a model, plain or streamed, in any wire format.
+
+What comes back decides how it is read, not what was asked for: some servers ignore `stream`.
+"""
+
+import asyncio
+import codecs
+import contextlib
+import io
+import os
+from collections.abc import Callable
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from agl._base import jsonio
+from agl._base.text import one_line, well_formed
+from agl.errors import LLMError
+from agl.llms import connections, failures, sse
+from agl.llms.endpoint import Endpoint
+from agl.llms.wire.draft import Draft, ErrorPayload
+
+MAX_REPLY_BYTES = 32 * 2**20
+MAX_STREAM_BYTES = 128 * 2**20
+_MAX_ERROR_BYTES = 2**16
+_LARGE_BODY_BYTES = 2**20  # aiohttp wants a file for more than this
+_TAIL_WAIT_S = 0.25
+# What reading a body of the wrong shape raises.
+_MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    msgspec.MsgspecError,
+)
+
+OnText = Callable[[str], None] | None
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, headers: dict[str, str], timeout_s: float) -> None:
+        self.endpoint = endpoint
+        self._options = connections.request_options(endpoint, headers)
+        self._timeout_s = timeout_s
+
+    async def exchange(self, fields: dict[str, Any], body: bytes, on_text: OnText) -> Draft:
+        """Send a request and read its whole reply. Every failure is an `LLMError`."""
+        session = await connections.session()
+        data = body if len(body) < _LARGE_BODY_BYTES else io.BytesIO(body)
+        try:
+            async with (
+                asyncio.timeout(self._timeout_s) as deadline,
+                session.post(data=data, **self._options) as response,
+            ):
+                payload = await self._read(response, bool(fields.get("stream")), deadline, on_text)
+            draft = self._parse(payload, fields)
+        except ErrorPayload as error:
+            raise failures.from_payload(self.endpoint, error.payload) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._broken(error) from None
+        if draft.usage and (cost := response.headers.get("x-litellm-response-cost")):
+            with contextlib.suppress(ValueError):
+                draft.usage.cost_usd = max(0.0, float(cost))
+        return draft
+
+    async def _read(
+        self,
+        response: aiohttp.ClientResponse,
+        asked_for_stream: bool,
+        deadline: asyncio.Timeout,
+        on_text: OnText,
+    ) -> Any:
+        content = response.content
+        if not 200 <= response.status < 300:
+            body = await _up_to(_MAX_ERROR_BYTES, content, b"")
+            raise failures.from_response(self.endpoint, response.status, response.headers, body)
+        head = b""
+        while len(head) < 8 and (more := await content.readany()):
+            head = (head + more).removeprefix(codecs.BOM_UTF8).lstrip()
+        streams = asked_for_stream or "event-stream" in response.headers.get("Content-Type", "")
+        if streams and not head.startswith((b"{", b"[", b"<")):
+            return await self._read_stream(content, head, deadline, on_text)
+        body = head if content.at_eof() else await _up_to(MAX_REPLY_BYTES, content, head)
+        if len(body) > MAX_REPLY_BYTES:
+            raise self._too_large("a reply", MAX_REPLY_BYTES)
+        try:
+            return jsonio.decode(body)
+        except ValueError as error:
+            if body[:1] in (b"", b"{", b"["):
+                raise self._unreadable(error) from None
+            raise failures.from_response(self.endpoint, 200, response.headers, body) from None
+
+    async def _read_stream(
+        self,
+        content: aiohttp.StreamReader,
+        chunk: bytes,
+        deadline: asyncio.Timeout,
+        on_text: OnText,
+    ) -> Any:
+        events, stream = sse.Events(), self.endpoint.wire.Stream()
+        clock, total, last = asyncio.get_running_loop().time, 0, False
+        extended_at, slack_s = clock(), self._timeout_s / 50
+        try:
+            while not (stream.ended or last):
+                if (total := total + len(chunk)) > MAX_STREAM_BYTES:
+                    raise self._too_large("a stream", MAX_STREAM_BYTES)
+                last, alive = not chunk, False
+                for event in events.close() if last else events.feed(chunk):
+                    text = stream.feed(event)
+                    alive = alive or text is not None
+                    if text and on_text:
+                        on_text(text if text.isascii() else well_formed(text))
+                # The time-out is for silence, which pings do not break. Moving it has a cost.
+                if alive and (now := clock()) - extended_at > slack_s:
+                    deadline.reschedule((extended_at := now) + self._timeout_s + slack_s)
+                if not (stream.ended or last):
+                    chunk = await content.readany()
+        except sse.EventTooLarge:
+            raise self._too_large("a stream event", sse.MAX_EVENT_BYTES) from None
+        except _MALFORMED as error:
+            raise (self._cut_short() if last else self._unreadable(error)) from None
+        deadline.reschedule(None)
+        if not content.is_eof():  # reaching the end lets the connection be used again
+            with contextlib.suppress(aiohttp.ClientError, OSError):
+                await asyncio.wait_for(content.readany(), _TAIL_WAIT_S)
+        try:
+            body = jsonio.mended(stream.body())
+        except _MALFORMED as error:
+            raise self._unreadable(error) from None
+        if body is None:
+            raise self._cut_short()
+        return body
+
+    def _parse(self, payload: Any, fields: dict[str, Any]) -> Draft:
+        first = payload[0] if isinstance(payload, list) and payload else payload
+        if isinstance(first, dict) and (
+            first.get("error") or "error" in (first.get("type"), first.get("object"))
+        ):
+            raise ErrorPayload(first)
+        try:
+            if jsonio.too_deep(payload, 2 * jsonio.MAX_DEPTH):
+                raise ValueError("it is nested too deeply")
+            return self.endpoint.wire.parse(payload, fields)
+        except _MALFORMED as error:
+            raise self._unreadable(error) from None
+
+    def _unreadable(self, error: Exception) -> LLMError:
+        detail = f"no {error}" if isinstance(error, KeyError) else str(error)
+        return LLMError(
+            f"{self.endpoint.place} sent a reply that is not valid for the "
+            f"{self.endpoint.api} API ({self._safe(detail)}). Check the base URL and api=.",
+            transient=True,
+        )
+
+    def _cut_short(self) -> LLMError:
+        message = f"The stream from {self.endpoint.place} ended before the reply was complete."
+        return LLMError(message, transient=True)
+
+    def _too_large(self, what: str, limit: int) -> LLMError:
+        return LLMError(
+            f"{self.endpoint.place} sent {what} larger than the limit of {limit // 2**20} MiB. "
+            "Set max_tokens= to bound it."
+        )
+
+    def _broken(self, error: Exception) -> LLMError:
+        place, transient = self.endpoint.place, True
+        if isinstance(error, aiohttp.ClientSSLError):
+            cure = "For a private certificate authority, set SSL_CERT_FILE."
+            message, transient = f"TLS failed: {self._safe(str(error))}. {cure}", False
+        elif isinstance(error, aiohttp.ClientHttpProxyError):
+            message = f"The proxy refused to connect to {place} (HTTP {error.status})."
+        elif isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            errno = getattr(error, "errno", None) or 0
+            why = os.strerror(errno) if errno > 0 else getattr(error, "strerror", None)
+            through = " through the proxy" if "proxy" in self._options else ""
+            message = (
+                f"Cannot connect to {place}{through}: {why or 'timed out'}. "
+                "Check that the server is running, and the base URL (AGL_BASE_URL)."
+            )
+        elif isinstance(error, TimeoutError):
+            message = (
+                f"{place} timed out: it was silent for {self._timeout_s:g} s. "
+                "Raise timeout= if the model is just slow."
+            )
+        else:
+            why = type(error).__name__
+            message = f"The connection to {place} broke before the reply was complete ({why})."
+        return LLMError(message, transient=transient)
+
+    def _safe(self, text: str) -> str:
+        return one_line(failures.without_key(self.endpoint, text), 200)
+
+
+async def _up_to(limit: int, content: aiohttp.StreamReader, head: bytes) -> bytes:
+    """The body, or a little more than `limit` bytes of it."""
+    body = bytearray(head)
+    while len(body) <= limit and (more := await content.readany()):
+        body += more
+    return bytes(body)

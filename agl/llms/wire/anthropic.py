@@ -1,0 +1,264 @@
+"""Anthropic Messages. Caching must be asked for here, so every request asks."""
+
+from typing import Any
+
+import msgspec
+
+from agl._base import jsonio
+from agl._base.messages import Message, parts_of, text_of
+from agl.llms.reply import Finish, read_arguments
+from agl.llms.wire.draft import (
+    Block,
+    Draft,
+    ErrorPayload,
+    besides,
+    blocks,
+    count,
+    reported_cost,
+    token_limit,
+    update_usage,
+)
+from agl.run import Usage
+
+PATH = "/messages"
+HISTORY_FIELD = "messages"
+OPTIONAL_FIELDS = ("cache_control", "output_config")
+INLINE_SYSTEM = False
+UNIQUE_CALL_IDS = True
+
+_DEFAULT_MAX_TOKENS = 8192  # the API has no default of its own
+_FINISH: dict[Any, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "schema_enforcement_failed": "length",
+    "refusal": "refusal",
+}
+_TOOL_CHOICE = {"auto": "auto", "required": "any", "none": "none"}
+
+
+def items(turn: list[Message], origin: str) -> list[Message]:
+    said: list[Block] = []
+    heard: list[Block] = []
+    for message in turn:
+        role, content = message.get("role"), message.get("content")
+        if role == "assistant":
+            said += filter(None, (_said(*block) for block in blocks(message, origin)))
+        elif role == "tool":
+            heard.append(_result(message["tool_call_id"], content))
+        else:
+            heard += _content(content)
+    messages = (("assistant", said), ("user", heard))
+    return [{"role": role, "content": content} for role, content in messages if content]
+
+
+def _said(kind: str, value: Any, extra: Block) -> Block | None:
+    if kind == "text":
+        return {"type": "text", "text": value, **extra} if value.strip() else None
+    if kind == "block":
+        return value  # type: ignore[no-any-return]
+    try:
+        arguments, _ = read_arguments(value["function"].get("arguments"))
+    except ValueError:
+        arguments = {}
+    name = value["function"]["name"]
+    return {"type": "tool_use", "id": value["id"], "name": name, "input": arguments, **extra}
+
+
+def _result(call_id: str, content: Any) -> Block:
+    result: Block = {"type": "tool_result", "tool_use_id": call_id}
+    if parts := _content(content):
+        result["content"] = content if isinstance(content, str) else parts
+    if text_of(content).startswith("error:"):
+        result["is_error"] = True
+    return result
+
+
+def _content(content: Any) -> list[Block]:
+    parts = (
+        part for part in parts_of(content) if part.get("type") != "text" or part["text"].strip()
+    )
+    return [_image(p["image_url"]["url"]) if p.get("type") == "image_url" else p for p in parts]
+
+
+def _image(url: str) -> Block:
+    if not url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": url}}
+    head, _, data = url.partition(",")
+    media_type = head.removeprefix("data:").partition(";")[0]
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def request(
+    params: Block, system: str, tools: list[Block] | None, schema: Block | None, stream: bool
+) -> Block:
+    thinking = count(params.get("thinking"), "budget_tokens")
+    body: Block = {"max_tokens": token_limit(params) or _DEFAULT_MAX_TOKENS + thinking}
+    # The request's own mark follows the end of the history; the system's is shared by all runs.
+    cache = params.pop("cache_control", {"type": "ephemeral"})
+    mark = {"cache_control": cache} if cache else {}
+    body |= mark
+    if system.strip():
+        body["system"] = [{"type": "text", "text": system, **mark}]
+    if tools:
+        body["tools"] = [_tool(tool["function"]) if "function" in tool else tool for tool in tools]
+    if stop := params.pop("stop", None):
+        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    if choice := _tool_choice(params):
+        body["tool_choice"] = choice
+    output = dict(params.pop("output_config", {}))
+    if effort := params.pop("reasoning_effort", None):
+        output["effort"] = effort
+    if schema and schema["strict"]:
+        output["format"] = {"type": "json_schema", "schema": schema["schema"]}
+    if output:
+        body["output_config"] = output
+    if stream:
+        body["stream"] = True
+    return body | params
+
+
+def _tool(function: Block) -> Block:
+    schema = function.get("parameters") or {"type": "object", "properties": {}}
+    return besides(function, "parameters") | {"input_schema": schema}
+
+
+def _tool_choice(params: Block) -> Block | None:
+    choice = params.pop("tool_choice", None)
+    if isinstance(choice, str):
+        choice = {"type": _TOOL_CHOICE.get(choice, choice)}
+    elif choice and "function" in choice:
+        choice = {"type": "tool", "name": choice["function"]["name"]}
+    if params.pop("parallel_tool_calls", True) is False:
+        choice = (choice or {"type": "auto"}) | {"disable_parallel_tool_use": True}
+    return choice  # type: ignore[no-any-return]
+
+
+def parse(body: Block, request: Block) -> Draft:
+    draft = Draft()
+    draft.finish = _FINISH.get(body.get("stop_reason"), "stop")
+    content = parts_of(body["content"])
+    for block in content:
+        kind = block.get("type")
+        if kind == "text":
+            extra = besides(block, "type", "text")
+            draft.text(block.get("text") or "", extra)
+        elif kind == "tool_use":
+            extra = besides(block, "type", "id", "name", "input")
+            arguments = block.get("input")
+            if draft.finish == "length" and block is content[-1] and isinstance(arguments, dict):
+                arguments = None  # the server closes a cut object, so it only looks whole
+            draft.call(block.get("id"), block.get("name"), arguments, extra)
+        else:
+            draft.opaque(block)
+            draft.reasoning += block.get("thinking") or ""
+            continue
+        draft.needs_layout |= bool(extra)
+    if usage := body.get("usage"):
+        read = count(usage, "cache_read_input_tokens")
+        written = count(usage, "cache_creation_input_tokens")
+        draft.long_cache_write_tokens = count(usage, "cache_creation", "ephemeral_1h_input_tokens")
+        draft.usage = Usage(
+            prompt_tokens=count(usage, "input_tokens") + read + written,
+            completion_tokens=count(usage, "output_tokens"),
+            cached_tokens=read,
+            cache_write_tokens=written,
+            reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+            cost_usd=reported_cost(usage),
+        )
+    return draft
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int | None = None
+    delta: dict[str, Any] | None = None
+    content_block: dict[str, Any] | None = None
+    message: Any = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+# For each kind of delta: its field, the block's field that it adds to, and that block's type.
+_DELTAS = {
+    "text_delta": ("text", "text", "text"),
+    "input_json_delta": ("partial_json", "input", "tool_use"),
+    "thinking_delta": ("thinking", "thinking", "thinking"),
+    "signature_delta": ("signature", "signature", "thinking"),
+}
+
+
+class _Open:
+    """A content block, and the pieces of its fields."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.pieces: dict[str, list[str]] = {field: [] for _, field, _ in _DELTAS.values()}
+
+    def whole(self) -> Block:
+        block = self.block
+        for field, pieces in self.pieces.items():
+            if not (text := "".join(pieces)):
+                continue
+            if field != "input":
+                block[field] = (block.get(field) or "") + text
+            else:  # a call of ours stays text, so that cut arguments are seen for what they are
+                block[field] = text if block.get("type") == "tool_use" else jsonio.decode(text)
+        return block
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False
+        self._stop_reason: str | None = None
+        self._usage: Block = {}
+        self._blocks: list[_Open] = []
+        self._by_index: dict[int | None, _Open] = {}
+
+    def feed(self, event: bytes) -> str | None:
+        try:
+            data = _decode_event(event)
+        except (msgspec.DecodeError, UnicodeError):
+            if event.strip() == b"[DONE]":
+                return None
+            data = msgspec.convert(jsonio.decode(event, mend=False), _Event, strict=False)
+        kind, delta = data.type, data.delta or {}
+        if kind == "content_block_delta":
+            if known := _DELTAS.get(delta.get("type", "")):
+                source, field, block_type = known
+                entry = self._by_index.get(data.index) or self._open(
+                    data.index, {"type": block_type}
+                )
+                piece: str = delta.get(source) or ""
+                entry.pieces[field].append(piece)
+                return piece if field == "text" else ""
+            if "citation" in delta:
+                block = self._by_index[data.index].block
+                block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+        elif kind == "content_block_start" and data.content_block:
+            block = self._open(data.index, data.content_block).block
+            return (block.get("text") or "") if block.get("type") == "text" else ""
+        elif kind == "message_start":
+            update_usage(self._usage, (data.message or {}).get("usage"))
+        elif kind == "message_delta":
+            self._stop_reason = delta.get("stop_reason") or self._stop_reason
+            update_usage(self._usage, data.usage)
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or data.error:
+            raise ErrorPayload(jsonio.decode(event))
+        elif kind == "ping":
+            return None
+        return ""
+
+    def _open(self, index: int | None, block: Block) -> _Open:
+        entry = self._by_index[index] = self._by_index[None] = _Open(block)
+        self._blocks.append(entry)
+        return entry
+
+    def body(self) -> Block | None:
+        if not (self.ended or self._stop_reason):
+            return None
+        content = [entry.whole() for entry in self._blocks]
+        return {"content": content, "stop_reason": self._stop_reason, "usage": self._usage}

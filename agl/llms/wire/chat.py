@@ -1,0 +1,307 @@
+"""Chat Completions, as OpenAI and the many servers that imitate it speak it."""
+
+from typing import Any
+
+import msgspec
+
+from agl._base import jsonio
+from agl._base.messages import Message, parts_of, text_of
+from agl.llms.reply import Finish
+from agl.llms.wire.draft import (
+    STATE,
+    Block,
+    Draft,
+    ErrorPayload,
+    besides,
+    blocks,
+    count,
+    reported_cost,
+    token_limit,
+    update_usage,
+)
+from agl.run import Usage
+
+PATH = "/chat/completions"
+HISTORY_FIELD = "messages"
+OPTIONAL_FIELDS = ("stream_options", "response_format", "max_tokens", "max_completion_tokens")
+INLINE_SYSTEM = True
+UNIQUE_CALL_IDS = False
+
+_FINISH: dict[Any, Finish] = {
+    "length": "length",
+    "max_tokens": "length",
+    "model_length": "length",
+    "content_filter": "refusal",
+    "refusal": "refusal",
+}
+_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_NOT_SENT_BACK = ("role", "content", "tool_calls", "refusal", "annotations", "function_call")
+
+
+def items(turn: list[Message], origin: str) -> list[Message]:
+    sent: list[Message] = []
+    images: list[Block] = []
+    results_end = 0
+    for message in turn:
+        if STATE in message:
+            message = _assistant(message, origin)
+        elif message.get("role") == "tool":
+            if not isinstance(content := message.get("content"), str):
+                images += [part for part in parts_of(content) if part.get("type") != "text"]
+                message = message | {"content": text_of(content)}
+            results_end = len(sent) + 1
+        sent.append(message)
+    if images:  # a tool message may hold only text
+        note = {"type": "text", "text": "The images from those tool results:"}
+        sent.insert(results_end, {"role": "user", "content": [note, *images]})
+    return sent
+
+
+def _assistant(message: Message, origin: str) -> Message:
+    own = message[STATE]["origin"] == origin
+    kept = message.keys() - {STATE} if own else ("role", "content", "tool_calls")
+    sent = {key: value for key, value in message.items() if key in kept}
+    parts, calls = [], []
+    for kind, value, extra in blocks(message, origin):
+        if kind == "call":
+            calls.append(value | extra)
+        else:
+            parts.append({"type": "text", "text": value, **extra} if kind == "text" else value)
+    if any(part.keys() != {"type", "text"} or part["type"] != "text" for part in parts):
+        sent["content"] = parts
+    return sent | {"tool_calls": calls} if calls else sent
+
+
+def request(
+    params: Block, system: str, tools: list[Block] | None, schema: Block | None, stream: bool
+) -> Block:
+    body: Block = {}
+    if (limit := token_limit(params)) is not None:
+        # Old servers ignore the new name, and new models refuse the old one, which is then dropped.
+        body["max_completion_tokens"] = body["max_tokens"] = limit
+    if tools:
+        body["tools"] = tools
+    elif schema:  # many servers enforce a format so strictly that no tool could be called
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    if stream:
+        body["stream"], body["stream_options"] = True, {"include_usage": True}
+    return body | params
+
+
+def parse(body: Block, request: Block) -> Draft:
+    choice = body["choices"][0]
+    reason = choice.get("finish_reason")
+    if choice.get("error") or reason in _BROKEN_OFF:
+        error = {"code": "server_error", "message": f"the server broke off its reply ({reason})"}
+        raise ErrorPayload({"error": choice.get("error") or error})
+    message, draft = choice["message"], Draft()
+    draft.finish = _FINISH.get(reason, "stop")
+    if refusal := message.get("refusal"):
+        draft.finish = "refusal"
+    _read_content(message.get("content") or refusal, draft)
+    for call in message.get("tool_calls") or ():
+        function = call.get("function") or {}
+        extra = besides(call, "id", "type", "function", "index")
+        draft.needs_layout |= bool(extra)
+        draft.call(call.get("id"), function.get("name"), function.get("arguments"), extra)
+    draft.fields = besides(message, *_NOT_SENT_BACK)
+    if isinstance(thought := message.get("reasoning_content") or message.get("reasoning"), str):
+        draft.reasoning = thought
+    usage = body.get("usage")
+    if usage and (usage.get("prompt_tokens") or usage.get("completion_tokens") or "cost" in usage):
+        draft.usage = _usage(usage)
+    return draft
+
+
+def _read_content(content: Any, draft: Draft) -> None:
+    for part in parts_of(content):
+        if part.get("type") == "text":
+            extra = besides(part, "type", "text")
+            draft.needs_layout |= bool(extra)
+            draft.text(part.get("text") or "", extra)
+        elif part.get("type") == "refusal":
+            draft.finish = "refusal"
+            draft.text(part.get("refusal") or "", {})
+        else:
+            draft.opaque(part)
+
+
+def _usage(usage: Block) -> Usage:
+    prompt, completion = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
+    if reasoning and count(usage, "total_tokens") == prompt + completion + reasoning:
+        completion += reasoning  # this server counts reasoning beside the completion, not in it
+    details = usage.get("prompt_tokens_details")
+    return Usage(
+        prompt_tokens=prompt,
+        completion_tokens=completion,
+        cached_tokens=count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens"),
+        cache_write_tokens=count(details, "cache_write_tokens")
+        or count(usage, "cache_creation_input_tokens"),
+        reasoning_tokens=reasoning,
+        cost_usd=reported_cost(usage),
+    )
+
+
+class _Choice(msgspec.Struct, gc=False):
+    delta: dict[str, Any] | None = None
+    finish_reason: str | None = None
+    index: int | None = None
+    error: Any = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    type: Any = None
+
+
+_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False
+        self._finish: str | None = None
+        self._usage: Block = {}
+        self._parts: list[Block] = []  # content that came as a list, and the text before it
+        self._text: list[str] = []
+        self._prose: dict[str, list[str]] = {}  # reasoning and refusals, in pieces
+        self._fields: Block = {}
+        self._calls = _Calls()
+
+    def feed(self, event: bytes) -> str | None:
+        try:
+            chunk = _decode_chunk(event)
+        except (msgspec.DecodeError, UnicodeError):
+            if event.strip() == b"[DONE]":
+                self.ended = True
+                return ""
+            chunk = msgspec.convert(jsonio.decode(event, mend=False), _Chunk, strict=False)
+        if chunk.error or chunk.type == "error":
+            raise ErrorPayload(jsonio.decode(event))
+        if chunk.usage:
+            update_usage(self._usage, chunk.usage)
+        if not chunk.choices:
+            return None
+        choice = chunk.choices[0]
+        if choice.error:
+            raise ErrorPayload({"error": choice.error})
+        if choice.index:  # one of several answers that `n=` asked for
+            return ""
+        if choice.finish_reason:
+            self._finish = choice.finish_reason
+        delta = choice.delta or {}
+        if len(delta) == 1 and type(text := delta.get("content")) is str:
+            self._text.append(text)
+            return text
+        return self._feed_delta(delta)
+
+    def _feed_delta(self, delta: Block) -> str:
+        text = ""
+        for key, value in delta.items():
+            if not value or key == "role":
+                continue
+            if key == "content":
+                text = "".join([self._feed_part(part) for part in parts_of(value)])
+            elif key == "tool_calls":
+                for piece in value:
+                    self._calls.feed(piece)
+            elif isinstance(value, str) and key.startswith(("reason", "think", "refusal")):
+                self._prose.setdefault(key, []).append(value)
+            else:
+                _merge(self._fields, key, value)
+        return text
+
+    def _feed_part(self, part: Block) -> str:
+        if part.get("type") == "text":
+            self._text.append(part.get("text") or "")
+            return self._text[-1]
+        self._parts += [*parts_of("".join(self._text)), part]
+        self._text.clear()
+        return ""
+
+    def body(self) -> Block | None:
+        if not (self._finish or self.ended):
+            return None
+        message = self._fields | {key: "".join(pieces) for key, pieces in self._prose.items()}
+        message["content"] = self._parts + parts_of("".join(self._text))
+        message["tool_calls"] = self._calls.whole()
+        choice = {"message": message, "finish_reason": self._finish}
+        return {"choices": [choice], "usage": self._usage}
+
+
+class _Calls:
+    """Tool calls from their deltas. Servers misuse both `index` and `id`, so neither rules."""
+
+    def __init__(self) -> None:
+        self._calls: list[Block] = []
+        self._by_index: dict[int, Block] = {}
+        self._by_id: dict[str, Block] = {}
+
+    def feed(self, piece: Block) -> None:
+        call = self._call_for(piece.get("index"), piece.get("id"))
+        function = piece.get("function") or {}
+        if (name := function.get("name")) and name != call["name"]:
+            call["name"] = name if name.startswith(call["name"]) else call["name"] + name
+        if arguments := function.get("arguments"):
+            text = arguments if isinstance(arguments, str) else jsonio.encode(arguments).decode()
+            call["pieces"].append(text)
+        for key in piece.keys() - {"index", "id", "type", "function"}:
+            _merge(call["extra"], key, piece[key])
+
+    def _call_for(self, index: int | None, call_id: str | None) -> Block:
+        at_index = self._by_index.get(index) if index is not None else None
+        if index is not None and at_index is None:
+            call = None
+        elif not call_id:
+            call = at_index or (self._calls[-1] if self._calls else None)
+        elif at_index and at_index["id"] == call_id:
+            call = at_index
+        else:
+            call = self._by_id.get(call_id)
+        if call is None:
+            call = {"id": call_id or "", "name": "", "pieces": [], "extra": {}}
+            self._calls.append(call)
+            self._by_id[call["id"]] = call
+        if index is not None:
+            self._by_index[index] = call
+        return call
+
+    def whole(self) -> list[Block]:
+        return [
+            call["extra"]
+            | {
+                "id": call["id"],
+                "function": {"name": call["name"], "arguments": "".join(call["pieces"])},
+            }
+            for call in self._calls
+            if call["name"] or call["pieces"]
+        ]
+
+
+def _merge(into: Block, key: str, value: Any) -> None:
+    """Add a piece of provider data that we do not interpret to what came before it."""
+    before = into.get(key)
+    if isinstance(value, list):
+        merged = into[key] = before if isinstance(before, list) else []
+        for item in value:
+            if not (merged and _continued(merged[-1], item)):
+                merged.append(item)
+    elif isinstance(value, dict) and isinstance(before, dict):
+        for name, item in value.items():
+            _merge(before, name, item)
+    elif value is not None:
+        into[key] = value
+
+
+def _continued(last: Any, item: Any) -> bool:
+    """Join `item` to `last` if it is the next piece of the same, still unsigned, thought."""
+    if not (isinstance(last, dict) and isinstance(item, dict)) or last.get("signature"):
+        return False
+    prose = next((key for key in ("text", "summary", "thinking") if key in last), None)
+    if prose is None or any(last.get(key) != item.get(key) for key in ("type", "index")):
+        return False
+    last.update(besides(item) | {prose: (last[prose] or "") + (item.get(prose) or "")})
+    return True

@@ -1,0 +1,264 @@
+"""OpenAI Responses, used statelessly: nothing is stored, and reasoning comes back encrypted."""
+
+from typing import Any
+
+import msgspec
+
+from agl._base import jsonio
+from agl._base.messages import Message, parts_of, text_of
+from agl.llms.wire.draft import (
+    Block,
+    Draft,
+    ErrorPayload,
+    besides,
+    blocks,
+    count,
+    reported_cost,
+    token_limit,
+    update_usage,
+)
+from agl.run import Usage
+
+PATH = "/responses"
+HISTORY_FIELD = "input"
+OPTIONAL_FIELDS = ("include", "text")
+INLINE_SYSTEM = False
+UNIQUE_CALL_IDS = False
+
+
+def items(turn: list[Message], origin: str) -> list[Block]:
+    sent: list[Block] = []
+    for message in turn:
+        role, content = message.get("role"), message.get("content")
+        if role == "assistant":
+            sent += [_output_item(*block) for block in blocks(message, origin)]
+        elif role == "tool":
+            call_id, output = message["tool_call_id"], _input(content)
+            sent.append({"type": "function_call_output", "call_id": call_id, "output": output})
+        else:
+            sent.append({"role": role, "content": _input(content)})
+    return sent
+
+
+def _output_item(kind: str, value: Any, extra: Block) -> Block:
+    if kind == "call":
+        return {"type": "function_call", **extra, "call_id": value["id"], **value["function"]}
+    if kind == "block":
+        return value  # type: ignore[no-any-return]
+    if "id" not in extra:
+        return {
+            "type": "message",
+            **besides(extra, "status"),
+            "role": "assistant",
+            "content": value,
+        }
+    content = [{"type": "output_text", "text": value, "annotations": []}]
+    item = {"type": "message", "role": "assistant", "status": "completed", "content": content}
+    return item | extra
+
+
+def _input(content: Any) -> str | list[Block]:
+    if not isinstance(content, list):
+        return text_of(content)
+    return [_input_part(part) for part in parts_of(content)]
+
+
+def _input_part(part: Block) -> Block:
+    if part.get("type") == "text":
+        return {"type": "input_text", "text": part["text"]}
+    if part.get("type") == "image_url":
+        url, detail = part["image_url"]["url"], part["image_url"].get("detail", "auto")
+        return {"type": "input_image", "image_url": url, "detail": detail}
+    return part
+
+
+def request(
+    params: Block, system: str, tools: list[Block] | None, schema: Block | None, stream: bool
+) -> Block:
+    body: Block = {"store": False, "include": ["reasoning.encrypted_content"]}
+    body["include"] += params.pop("include", ())
+    if system:
+        body["instructions"] = system
+    if (limit := token_limit(params)) is not None:
+        body["max_output_tokens"] = limit
+    if effort := params.pop("reasoning_effort", None):
+        body["reasoning"] = {"effort": effort, **params.pop("reasoning", {})}
+    if tools:  # strict is this API's default, and it would make every parameter required
+        body["tools"] = [
+            {"type": "function", "strict": False, **tool["function"]}
+            if "function" in tool
+            else tool
+            for tool in tools
+        ]
+    if isinstance(choice := params.get("tool_choice"), dict) and "function" in choice:
+        params["tool_choice"] = {"type": "function", **choice["function"]}
+    if schema:
+        body["text"] = {"format": {"type": "json_schema", **schema}, **params.pop("text", {})}
+    if stream:
+        body["stream"] = True
+    return body | params
+
+
+def parse(body: Block, request: Block) -> Draft:
+    if (status := body.get("status")) in ("failed", "cancelled", "in_progress", "queued"):
+        raise ErrorPayload({"error": {"code": "server_error", "message": f"response {status}"}})
+    draft = Draft()
+    for item in body["output"]:
+        _read_item(item, draft)
+    if usage := body.get("usage"):
+        draft.usage = Usage(
+            prompt_tokens=count(usage, "input_tokens"),
+            completion_tokens=count(usage, "output_tokens"),
+            cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
+            cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
+            reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+            cost_usd=reported_cost(usage),
+        )
+    limit = request.get("max_output_tokens")
+    if (body.get("incomplete_details") or {}).get("reason") == "content_filter":
+        draft.finish = "refusal"
+    elif status == "incomplete" or (limit and count(usage, "output_tokens") >= limit):
+        draft.finish = "length"  # llama.cpp calls a reply that hit the limit `completed`
+    return draft
+
+
+def _read_item(item: Block, draft: Draft) -> None:
+    kind = item.get("type")
+    if item.get("status") == "incomplete":
+        draft.finish = "length"
+    if kind == "message":
+        parts = parts_of(item.get("content"))
+        if any(part.get("type") == "refusal" for part in parts):
+            draft.finish = "refusal"
+        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        extra = besides(item, "type", "role", "content")
+        draft.text(text, extra)
+    elif kind == "function_call":
+        extra = besides(item, "type", "call_id", "name", "arguments")
+        draft.call(item.get("call_id"), item.get("name"), item.get("arguments"), extra)
+    else:
+        draft.opaque(item)
+        if kind == "reasoning":
+            thoughts = item.get("summary") or item.get("content")
+            draft.reasoning += "\n".join(part.get("text") or "" for part in parts_of(thoughts))
+        return
+    draft.needs_layout |= bool(extra.keys() - {"id", "status"})
+
+
+class _Event(msgspec.Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    item_id: str | None = None
+    output_index: int | None = None
+    item: dict[str, Any] | None = None
+    response: dict[str, Any] | None = None
+    arguments: Any = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class _Item:
+    """An output item, and the pieces of its text or arguments until it is done."""
+
+    def __init__(self, item: Block) -> None:
+        self.item = item
+        self.pieces: list[str] = []
+
+    def whole(self) -> Block:
+        text = "".join(self.pieces)
+        if not text:
+            return self.item
+        if self.item.get("type") == "function_call":
+            return self.item | {"arguments": text}
+        return self.item | {"content": [{"type": "output_text", "text": text}]}
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False
+        self._response: Block = {}
+        self._usage: Block = {}
+        self._items: list[_Item] = []
+        self._known: dict[object, _Item] = {}  # by output index and by id
+
+    def feed(self, event: bytes) -> str | None:
+        try:
+            data = _decode_event(event)
+        except (msgspec.DecodeError, UnicodeError):
+            if event.strip() == b"[DONE]":
+                return None
+            data = msgspec.convert(jsonio.decode(event, mend=False), _Event, strict=False)
+        kind = data.type
+        if kind == "response.output_text.delta":
+            text: str = data.delta or ""
+            self._item_for(data, "message").pieces.append(text)
+            return text
+        if kind == "response.function_call_arguments.delta":
+            self._item_for(data, "function_call").pieces.append(data.delta or "")
+        elif kind == "error" or data.error:
+            raise ErrorPayload(jsonio.decode(event))
+        elif data.response is not None:
+            self._feed_response(kind, data.response)
+        elif data.item is not None:
+            self._feed_item(data, data.item)
+        elif kind == "response.function_call_arguments.done" and isinstance(data.arguments, str):
+            if data.arguments:
+                self._item_for(data, "function_call").pieces = [data.arguments]
+        elif not kind.startswith("response."):
+            return None
+        return ""
+
+    def _feed_response(self, kind: str, response: Block) -> None:
+        update_usage(self._usage, response.get("usage"))
+        status = kind.removeprefix("response.")
+        if status in ("completed", "incomplete", "failed", "cancelled"):
+            self.ended, self._response = True, {"status": status} | response
+
+    def _feed_item(self, data: _Event, item: Block) -> None:
+        data.item_id = item.get("id")
+        if data.type.endswith(".added"):
+            self._open(data, item)
+            return
+        entry = self._item_for(data, item.get("type"))
+        if entry.item.get("call_id") and item.get("call_id") not in (
+            None,
+            "",
+            entry.item["call_id"],
+        ):
+            entry = self._open(data, item)
+        entry.item = item | besides(entry.item, "status", *besides(item))  # blanks never overwrite
+        if item.get("arguments") or item.get("content"):
+            entry.pieces.clear()
+
+    def _open(self, data: _Event, item: Block) -> _Item:
+        entry = _Item(item)
+        self._items.append(entry)
+        self._known.update(
+            {k: entry for k in (data.item_id, data.output_index) if k not in (None, "")}
+        )
+        return entry
+
+    def _item_for(self, data: _Event, kind: str | None) -> _Item:
+        entry = self._known.get(data.item_id) or self._known.get(data.output_index)
+        if entry is None and not (data.item and data.item_id) and self._items:
+            entry = self._items[-1]
+        if entry is None or entry.item.get("type") != kind:
+            return self._open(data, {"type": kind})
+        return entry
+
+    def body(self) -> Block | None:
+        if not self.ended:
+            return None
+        streamed = [entry.whole() for entry in self._items]
+        output = self._response.get("output") or streamed
+        # Some servers send the encrypted reasoning in an item's own event only.
+        sealed = {item.get("id"): item for item in streamed if item.get("encrypted_content")}
+        output = [
+            sealed.get(item.get("id"), item)
+            if item.get("type") == "reasoning" and not item.get("encrypted_content")
+            else item
+            for item in output
+        ]
+        return self._response | {"output": output, "usage": self._usage}

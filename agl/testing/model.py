@@ -1,0 +1,113 @@
+"""A model that says what a test tells it to."""
+
+import inspect
+import itertools
+import re
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agl._base import jsonio
+from agl._base.messages import Message, text_of
+from agl._base.text import well_formed
+from agl.errors import LLMError
+from agl.llms.call import Call, Model
+from agl.llms.prices import Rates, given_rates
+from agl.llms.reply import Reply
+from agl.run import ToolCall, Usage
+
+
+def tool_call(name: str, /, **arguments: Any) -> ToolCall:
+    """A scripted call of a tool. A list of them is one reply with parallel calls."""
+    return {"name": name, "arguments": arguments}
+
+
+class Script:
+    """Replies in order. A function in last place answers every request from then on."""
+
+    def __init__(self, replies: Sequence[Any]) -> None:
+        self._replies = list(replies)
+        self._taken = 0
+        self._call_numbers = itertools.count(1)
+        self._lock = threading.Lock()
+
+    async def next(self, request: Any) -> Any:
+        """The next entry, or what it returns for `request`. An exception in it is raised."""
+        with self._lock:
+            position, self._taken = self._taken, self._taken + 1
+        if position >= len(self._replies) and not (self._replies and callable(self._replies[-1])):
+            raise LLMError(
+                f"The script has {len(self._replies)} replies, and one more was asked for."
+            )
+        entry = self._replies[min(position, len(self._replies) - 1)]
+        if callable(entry):
+            entry = entry(request)
+            entry = await entry if inspect.isawaitable(entry) else entry
+        if isinstance(entry, BaseException):
+            raise entry
+        return entry
+
+    def reply(self, entry: Any, prompt_chars: int) -> Reply:
+        """A fresh `Reply` for an entry, with a token counted for every four characters."""
+        given = entry if isinstance(entry, Reply) else Reply()
+        if isinstance(entry, str):
+            given.text = entry
+        elif not isinstance(entry, Reply):
+            given.tool_calls = [entry] if isinstance(entry, dict) else list(entry)
+        calls = [{"id": f"call_{next(self._call_numbers)}", **call} for call in given.tool_calls]
+        usage = Usage(**{name: getattr(given.usage, name) for name in Usage.__slots__})
+        if not usage.total_tokens:
+            usage.prompt_tokens = prompt_chars // 4 + 1
+            usage.completion_tokens = (len(given.text) + len(str(calls))) // 4 + 1
+        reply = Reply(well_formed(given.text), calls, {}, usage, given.finish, given.reasoning)
+        if isinstance(entry, Reply):  # which has already checked its calls' arguments
+            reply.tool_calls, reply.raw_message = jsonio.clone([calls, given.raw_message])
+        return reply
+
+
+class ScriptedLLM(Model):
+    """An offline stand-in for `LLM`.
+
+    Each reply is text, a `tool_call(...)`, a list of those, a `Reply`, an exception to raise, or
+    a function (plain or async) of the messages that returns one of these. A function in last
+    place answers every further request.
+
+    Args:
+        cost_usd: What each call costs. `None` makes it a model with no price.
+
+    Attributes:
+        requests: The messages of each request, as they were when it was made.
+        tools: The tools that the latest request offered.
+    """
+
+    def __init__(
+        self,
+        *replies: str | ToolCall | Sequence[ToolCall] | Reply | BaseException | Callable[..., Any],
+        model: str = "scripted",
+        cost_usd: float | None = 0.0,
+    ) -> None:
+        self.model = model
+        self.cost_usd = cost_usd
+        self.requests: list[list[Message]] = []
+        self.tools: list[dict[str, Any]] = []
+        self._script = Script(replies)
+
+    def _rates(self) -> Rates | None:
+        return None if self.cost_usd is None else given_rates((0, 0))
+
+    async def _send(self, call: Call) -> Reply:
+        messages = jsonio.clone(call.messages)
+        self.requests.append(messages)
+        self.tools = list(call.tools or ())
+        entry = await self._script.next(messages)
+        reply = self._script.reply(entry, sum(len(text_of(m.get("content"))) for m in messages))
+        if reply.usage.cost_usd is None:
+            reply.usage.cost_usd = self.cost_usd
+        for word in words(reply.text) if call.on_text else ():
+            call.say(word)
+        return reply
+
+
+def words(text: str) -> list[str]:
+    """`text` in the pieces that a stream sends."""
+    return re.findall(r"\s*\S+|\s+", text)
