@@ -1,0 +1,29 @@
+"""Tool names picked by globs, for approvals and hooks alike."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from agl.errors import ConfigError
+from agl.run import current_site
+
+
+def globs_of(given: str | Iterable[object]) -> tuple[str, ...]:
+    """The globs in `"a|b_*"`, or in a list of such texts and of tools."""
+    globs: list[str] = []
+    for item in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+        name = getattr(item, "name", None) or getattr(item, "__name__", item)
+        if not isinstance(name, str):
+            raise ConfigError(f"Name tools with text, such as 'bash|edit_*', not {item!r:.60}.")
+        globs += filter(None, map(str.strip, name.split("|")))
+    return tuple(globs)
+
+
+def picks(globs: Iterable[str], name: str) -> bool:
+    """Whether a glob names the tool being called. A shipped tool keeps its first name too.
+
+    So a guard on `shell` still holds where that tool is offered as `bash`.
+    """
+    names, site = {name}, current_site.get()
+    if site and site.tool and str(getattr(site.tool.fn, "__module__", "")).startswith("agl.std_"):
+        names.add(site.tool.fn.__name__)
+    return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)

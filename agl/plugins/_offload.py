@@ -1,0 +1,67 @@
+"""Results that `Compact` moved to files, and the tool that reads them back.
+
+A file is named by its text's digest, so a resumed or replayed run arrives at the same handles.
+"""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from agl._base.text import one_line, well_formed
+from agl.errors import AglError, ToolError
+from agl.run import Run, current_run
+from agl.tools import tool
+
+PAGE_CHARS = 20_000
+_HANDLE = re.compile(r"[0-9a-f]{16}")
+
+
+def offer(run: Run, folder: Path) -> None:
+    """Let this run's `read_offloaded` look in `folder`. A run may inherit a second one."""
+    run._scratch.setdefault(offer, []).append(folder)
+
+
+def save(folder: Path, text: str) -> str:
+    """Keep `text` where only this user can read it, and return its handle."""
+    data = well_formed(text).encode()
+    handle = hashlib.sha256(data).hexdigest()[:16]
+    draft = folder / f".{os.urandom(6).hex()}.tmp"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600)
+        try:
+            draft.write_bytes(data)
+            draft.replace(folder / f"{handle}.txt")
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise AglError(
+            f"Cannot offload to {folder}: {error.strerror}. "
+            "Give Compact(offload=) a folder that can be written."
+        ) from error
+    return handle
+
+
+@tool(idempotent=True)
+def read_offloaded(handle: str, start: int = 0) -> str:
+    """Read the whole text of a compacted result.
+
+    Args:
+        handle: The handle in its note.
+        start: Characters to skip.
+    """
+    run = current_run.get()
+    folders = run._scratch.get(offer, ()) if run and _HANDLE.fullmatch(handle) else ()
+    files = (folder / f"{handle}.txt" for folder in folders)
+    if (file := next(filter(Path.is_file, files), None)) is None:
+        raise ToolError(
+            f"Nothing is stored as {one_line(handle, 40)!r}. "
+            "Copy the handle from a [compacted: ...] note, or call the first tool again."
+        )
+    text = file.read_bytes().decode(errors="replace")
+    if not 0 <= start <= len(text):
+        raise ToolError(f"start must be from 0 to {len(text)}.")
+    end = start + PAGE_CHARS
+    more = f"\n... [{len(text) - end} more characters; go on with start={end}]"
+    return text[start:end] + (more if end < len(text) else "")

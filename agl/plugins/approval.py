@@ -1,0 +1,147 @@
+"""A policy, or a person, between the model and the tools that can do harm.
+
+An approval is asked last, about a copy of the arguments, so what it saw is what runs. Anything
+short of a yes keeps the tool from running.
+"""
+
+import contextlib
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+from agl._base import jsonio, secrets, terminal
+from agl._base.threads import call_off_loop, on_cancel
+from agl.errors import AglError, ConfigError, ToolDenied
+from agl.hooks import DEFER, Deferred
+from agl.plugins._globs import globs_of, picks
+from agl.run import Run, current_site
+from agl.runner import can_pause
+
+__all__ = ["Approval", "ask_in_terminal"]
+
+Ask = Callable[[str, dict[str, Any]], Any]
+
+_SHIPPED = frozenset(("bash", "code_execution", "edit_file", "execute_code", "shell", "write_file"))
+_NOBODY = "it needs approval, and there is no terminal to ask at. Give the approval an ask= policy"
+_one_question = threading.Lock()
+
+
+class Approval:
+    """Runs a guarded tool only if `ask(name, args)` says yes. The model reads any denial.
+
+    Args:
+        guarded: Tool names or globs. By default, the shipped tools that write or execute, and
+            any tool made with `guarded=True`.
+        ask: Plain or async. It returns `True`, `False`, a reason to deny as text, or `DEFER` to
+            pause a journaled run. By default the person at the terminal is asked.
+    """
+
+    _approves = True
+
+    def __init__(self, guarded: str | Iterable[Any] | None = None, ask: Ask | None = None) -> None:
+        if ask is not None and not callable(ask):
+            raise ConfigError(f"ask= is a function of (name, args), not {ask!r:.60}.")
+        self.guarded = None if guarded is None else globs_of(guarded)
+        self.ask = ask
+
+    async def on_tool_call(self, run: Run, name: str, args: dict[str, Any]) -> None:
+        if not self._guards(run, name):
+            return
+        try:
+            answer = await call_off_loop(self.ask or ask_in_terminal, name, args)
+        except ToolDenied as denial:
+            answer = str(denial)
+        if answer is DEFER:
+            _record(run, name, "deferred" if can_pause(run) else "denied")
+            raise Deferred
+        if isinstance(answer, str) or not answer:
+            reason = answer or "it was not approved"
+            _record(run, name, "denied", reason=reason)
+            raise ToolDenied(reason)
+        if isinstance(answer, Collection):  # `(False, "why")` is true, and must not read as yes
+            raise AglError(
+                f"ask= returned a {type(answer).__name__} for {name}. "
+                "Return True, False, a reason to deny, or DEFER."
+            )
+        _record(run, name, "approved")
+
+    def _guards(self, run: Run, name: str) -> bool:
+        if self.guarded is None:
+            site = current_site.get()
+            return name in _SHIPPED or bool(site and site.tool and site.tool.guarded)
+        if picks(self.guarded, name):
+            return True
+        typo = _near_miss(name, self.guarded)
+        if typo and all(spec["function"]["name"] != typo for spec in run._tool_specs):
+            message = f"Approval guards {typo!r}, which is not a tool here. Did you mean {name!r}?"
+            warnings.warn(message, stacklevel=1)
+        return False
+
+
+def ask_in_terminal(name: str, args: dict[str, Any]) -> bool | str:
+    """Show a call in full, and wait for `y`. Other text is a reason to deny, for the model.
+
+    A policy can end in this, for the calls that its rules do not settle.
+    """
+    called_off = threading.Event()
+    with on_cancel(called_off.set), _one_question:
+        if called_off.is_set() or not terminal.is_attended():
+            return _NOBODY
+        terminal.discard_typeahead()
+        if not _show(_question(name, args)):
+            return _NOBODY
+        if (line := terminal.read_line(called_off)) is None:
+            _show("\n")
+            return False
+    if (word := line.strip().lower()) in ("y", "yes", "n", "no", ""):
+        return word.startswith("y")
+    return f"the user said: {line.strip()}"
+
+
+def _question(name: str, args: dict[str, Any]) -> str:
+    # Every line from the model is indented, so none can pass for the question itself.
+    lines = ["", f"The agent wants to run {name}"]
+    for key, value in args.items():
+        if isinstance(value, str) and "\n" in value:
+            lines += [f"  {key}:", *(f"    | {line}" for line in value.split("\n"))]
+        else:
+            lines.append(
+                f"  {key}: {value if type(value) is str else jsonio.encode(value).decode()}"
+            )
+    lines.append(f"Allow {name}? [y/N, or a reason to deny] ")
+    return secrets.scrub("\n".join(map(_visible, lines)))
+
+
+def _visible(line: str) -> str:
+    """Controls and invisible characters are spelled out: either could hide part of a command."""
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() or c == "\t" else ascii(c)[1:-1] for c in line)
+
+
+def _show(text: str) -> bool:
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        screen = sys.stdout if not sys.stderr.isatty() and sys.stdout.isatty() else sys.stderr
+        encoding = getattr(screen, "encoding", None) or "utf-8"
+        screen.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        screen.flush()
+        return True
+    return False
+
+
+def _record(run: Run, name: str, decision: str, **fields: str) -> None:
+    site = current_site.get()
+    call_id = site and site.call_id
+    run.emit("approval", step=run.step, id=call_id, name=name, decision=decision, **fields)
+
+
+@functools.lru_cache(maxsize=1024)
+def _near_miss(name: str, guarded: tuple[str, ...]) -> str | None:
+    """The guarded name that nearly spells `name`. A misspelled guard would block nothing."""
+    from difflib import get_close_matches
+
+    plain = {glob.lower(): glob for glob in guarded if not set(glob) & set("*?[")}
+    return next((plain[close] for close in get_close_matches(name.lower(), plain, 1, 0.88)), None)
