@@ -7,6 +7,7 @@ from typing import Any, Union
 
 from agl.errors import ConfigError
 from agl.tools.tool import Tool
+from agl.tools.tool import tool as adjusted
 
 Tools = Union[Callable[..., Any], Iterable["Tools"], None]  # noqa: UP007  (it refers to itself)
 
@@ -28,21 +29,42 @@ class Toolbox:
         self.max_result_chars = max_result_chars
         self.specs: list[dict[str, Any]] = []
         self._tools: dict[str, Tool[..., Any]] = {}  # by the name that the model sees
+        self._contested: set[str] = set()  # names that no MCP server's tool may have
         self.add(*tools)
 
     def add(self, *tools: Tools) -> None:
-        """Add tools. Two different ones with the same name are an error."""
+        """Add tools. Two functions with the same name are an error.
+
+        An MCP server's tool that shares its name with any other becomes `<server>_<name>`.
+        """
         for tool in flatten(tools):
             name = _wire_name(tool.name)
-            if known := self._tools.get(name):
-                if known.fn == tool.fn:
-                    continue
-                raise ConfigError(
-                    f"Two tools are named {tool.name!r}. Rename one with tool(fn, name=...)."
+            known = self._tools.get(name)
+            if known and known.fn == tool.fn:
+                continue
+            if known and _server_of(known) not in (None, _server_of(tool)):
+                self._contested.add(name)
+                del self.specs[list(self._tools).index(name)], self._tools[name]
+                self.add(known, tool)
+            elif (server := _server_of(tool)) and (
+                name in self._contested or (known and not _server_of(known))
+            ):
+                self.add(adjusted(tool, name=f"{server}_{tool.name}"))
+            elif known:
+                cure = (
+                    "Give their servers a name= each."
+                    if server
+                    else "Rename one with tool(fn, name=...)."
                 )
-            spec = {"name": name, "description": tool.description, "parameters": tool.parameters}
-            self.specs.append({"type": "function", "function": spec})
-            self._tools[name] = tool
+                raise ConfigError(f"Two tools are named {tool.name!r}. {cure}")
+            else:
+                spec = {
+                    "name": name,
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                }
+                self.specs.append({"type": "function", "function": spec})
+                self._tools[name] = tool
 
     def get(self, name: str) -> Tool[..., Any] | None:
         """The tool with this name, be it its own or the one that the model sees."""
@@ -77,6 +99,10 @@ def flatten(tools: Tools) -> Iterator[Tool[..., Any]]:
             yield from flatten(item)
     elif tools is not None:
         yield Tool(tools)  # type: ignore[arg-type]  # it refuses what is not callable
+
+
+def _server_of(tool: Tool[..., Any]) -> str | None:
+    return getattr(tool.fn, "_mcp_server", None)
 
 
 def _wire_name(name: str) -> str:
