@@ -47,6 +47,8 @@ class TurnRecord:
     idempotency_key: str | None = None
     task: str | None = None  # what a chat command passed on to the model
     attempts: int = 0  # how often it was started; only the latest attempt may write
+    interruptions: int = 0  # the attempts that came to no outcome
+    swept: bool = False  # whether its journal and events are gone
     cancel_asked: bool = False
     saved: bool = False  # whether the session's history holds it
     after_seq: int = 0  # for an incognito turn, the stored turn that it follows

@@ -25,7 +25,6 @@ class Table(Generic[T]):
     def __init__(self, db: Database) -> None:
         self.db = db
         types = {field.name: field.type for field in fields(self.record)}
-        self._columns = list(types)
         self._json = {name for name, kind in types.items() if get_origin(kind) in (dict, list)}
         self._flags = {name for name, kind in types.items() if kind is bool}
         self._readers = [
@@ -68,6 +67,12 @@ class Table(Generic[T]):
         )
         for name, value in values.items():
             setattr(record, name, value)
+
+    def save_changes(self, before: T, after: T) -> None:
+        """Write the fields in which `after` differs from `before`."""
+        values = {name: getattr(after, name) for name in self._written}
+        if changed := {k: v for k, v in values.items() if v != getattr(before, k)}:
+            self.change(after, **changed)
 
     def delete(self, key: str) -> bool:
         """Remove a record. `False` if there was none."""

@@ -62,9 +62,13 @@ class Turns(Table[TurnRecord]):
             return int(self.db.value(sql))
         return int(self.db.value(f"{sql} AND session_id = ?", session_id))
 
-    def busy_sessions(self) -> list[str]:
-        sql = f"SELECT DISTINCT session_id FROM turns WHERE {UNFINISHED}"
-        return [session_id for (session_id,) in self.db.rows(sql)]
+    def busy_sessions(self) -> list[tuple[str, float]]:
+        """Each with the end of its pause, or 0 if it can go on now."""
+        rows = self.db.rows(
+            "SELECT session_id, max(CASE WHEN status = 'paused' THEN decide_by ELSE 0 END)"
+            f" FROM turns WHERE {UNFINISHED} GROUP BY session_id"
+        )
+        return [(session_id, when) for session_id, when in rows]
 
     def ids(self, session_id: str) -> list[str]:
         rows = self.db.rows("SELECT id FROM turns WHERE session_id = ?", session_id)
@@ -82,11 +86,12 @@ class Turns(Table[TurnRecord]):
         condition = f"session_id = ? AND {UNFINISHED} AND origin = ? AND attempts = 0"
         return self._first(condition, session_id, origin) is not None
 
-    def add_events(self, turn_id: str, events: list[dict[str, Any]]) -> None:
+    def add_events(self, turn: TurnRecord, events: list[dict[str, Any]]) -> None:
+        """Store a batch, unless a later attempt at the turn has begun."""
         self.db.execute(
-            "INSERT INTO turn_events (turn_id, last_seq, events) VALUES (?, ?, ?)"
-            " ON CONFLICT DO NOTHING",
-            *(turn_id, events[-1]["seq"], jsonio.encode(events)),
+            "INSERT INTO turn_events (turn_id, last_seq, events)"
+            " SELECT id, ?, ? FROM turns WHERE id = ? AND attempts = ? ON CONFLICT DO NOTHING",
+            *(events[-1]["seq"], jsonio.encode(events), turn.id, turn.attempts),
         )
 
     def events(self, turn_id: str, after: int) -> list[dict[str, Any]]:
@@ -97,8 +102,18 @@ class Turns(Table[TurnRecord]):
         )
         return [event for (body,) in rows for event in jsonio.decode(body) if event["seq"] > after]
 
-    def drop_events(self, turn_id: str) -> None:
-        self.db.execute("DELETE FROM turn_events WHERE turn_id = ?", turn_id)
+    def paused(self, limit: int) -> list[TurnRecord]:
+        return self._where(f"{UNFINISHED} AND status = 'paused' LIMIT {int(limit)}")
+
+    def to_sweep(self, finished_before: float, limit: int) -> list[str]:
+        sql = f"SELECT id FROM turns WHERE swept = 0 AND finished_at < ? LIMIT {int(limit)}"
+        return [turn_id for (turn_id,) in self.db.rows(sql, finished_before)]
+
+    def mark_swept(self, turn_id: str) -> None:
+        """Drop a turn's events, now that its journal is gone."""
+        with self.db.transaction():
+            self.db.execute("DELETE FROM turn_events WHERE turn_id = ?", turn_id)
+            self.db.execute("UPDATE turns SET swept = 1 WHERE id = ?", turn_id)
 
 
 class Background(Table[BackgroundJob]):

@@ -1,0 +1,107 @@
+"""The bus: events by dotted topic.
+
+Every process of a cluster loads the same plugins, so a handler runs only where the event was
+emitted, and therefore once. Observers, such as a console, hear from every process.
+"""
+
+import inspect
+import itertools
+import logging
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from agl._base import jsonio
+from agl.errors import ConfigError
+from agl.host import checks
+
+if TYPE_CHECKING:
+    from agl.host.runtime import Runtime
+
+log = logging.getLogger("agl.host")
+
+Payload = dict[str, Any]  # event, data, seq
+Handler = Callable[[Payload], Any]
+_CHANNEL = "bus"
+
+
+def pattern_of(topic: str) -> list[str]:
+    """The segments of a topic pattern: `*` stands for one, and a last `#` for any number."""
+    segments = checks.identifier("topic", topic).split(".")
+    if "#" in segments[:-1]:
+        raise ConfigError(f"In the topic {topic!r}, '#' can only come last. Use '*' for a segment.")
+    return segments
+
+
+def matches(pattern: list[str], topic: str) -> bool:
+    segments = topic.split(".")
+    if pattern[-1] == "#":
+        pattern = pattern[:-1]
+        segments = segments[: len(pattern)]
+    if len(pattern) != len(segments):
+        return False
+    return all(want in ("*", got) for want, got in zip(pattern, segments, strict=True))
+
+
+class Bus:
+    """Any thread may emit. A plain handler runs there and then; an async one on the host's loop."""
+
+    def __init__(self, runtime: "Runtime") -> None:
+        self._runtime = runtime
+        self._lock = threading.Lock()
+        self._handlers: dict[object, tuple[list[str], Handler]] = {}
+        self._seq = itertools.count(1)
+
+    def on(self, topic: str, handler: Handler) -> Callable[[], None]:
+        """Call `handler` for this process's events, until the returned function is called."""
+        key = object()
+        entry = (pattern_of(topic), checks.function("handler", handler))
+        with self._lock:
+            self._handlers[key] = entry
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._handlers.pop(key, None)
+
+        return unsubscribe
+
+    def emit(self, topic: str, data: Any = None) -> None:
+        checks.identifier("topic", topic)
+        with self._lock:
+            payload = {"event": topic, "data": {} if data is None else data, "seq": next(self._seq)}
+            handlers = [h for pattern, h in self._handlers.values() if matches(pattern, topic)]
+        self._publish(payload)
+        for handler in handlers:
+            self._deliver(handler, dict(payload))
+
+    def observe(self, topic: str, handler: Handler) -> Callable[[], None]:
+        """Call `handler` for the events of every process, and for the host's own notices."""
+        pattern = pattern_of(topic)
+
+        def listener(payload: Payload) -> None:
+            if matches(pattern, payload["event"]):
+                self._deliver(handler, dict(payload))
+
+        return self._runtime.engine.listen(_CHANNEL, listener)
+
+    def notice(self, what: str, **data: Any) -> None:
+        """Tell observers that something changed. Handlers never hear, so no rule can loop on it."""
+        runtime, notice = self._runtime, {"event": f"host.{what}", "data": data, "seq": 0}
+        runtime.store.db.after_commit(lambda: runtime.engine.publish(_CHANNEL, notice))
+
+    def _publish(self, payload: Payload) -> None:
+        try:
+            as_json = jsonio.decode(jsonio.encode(payload))
+        except (ValueError, RecursionError):
+            as_json = {**payload, "data": None}
+        self._runtime.engine.publish(_CHANNEL, as_json)
+
+    def _deliver(self, handler: Handler, payload: Payload) -> None:
+        what = f"A handler of the event {payload['event']!r}"
+        try:
+            result = self._runtime.fresh_context().run(handler, payload)
+        except Exception:
+            log.exception("%s failed.", what)
+        else:
+            if inspect.isawaitable(result):
+                self._runtime.spawn(result, what)

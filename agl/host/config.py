@@ -1,0 +1,225 @@
+"""`agl.toml`, as a typed and read-only object. The file is optional; the environment beats it."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Annotated, Any, Literal, TypeVar, get_origin
+
+import msgspec
+
+from agl._base import secrets, settings
+from agl._base.text import nearest, read_text
+from agl.errors import ConfigError
+from agl.tools.mcp.config import from_entry
+
+T = TypeVar("T")
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Amount = Annotated[float, msgspec.Meta(ge=0)]
+Period = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+FILE = "agl.toml"
+
+
+@dataclass(frozen=True)
+class SubagentConfig:
+    """A role that work can be handed to. It gets only the `tools` that it lists."""
+
+    name: str
+    description: str = ""
+    system_prompt: str = ""
+    tools: list[str] = field(default_factory=list)
+    disallowed_tools: list[str] = field(default_factory=lambda: ["task"])
+    max_turns: Positive = 30
+    model: str = ""
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    name: str = "agl"
+    system: str = ""
+    tools: tuple[str, ...] | None = None
+    workspace: str = "workspace"
+    max_steps: Positive = 20
+    history_chars: Positive = 120_000
+    stall_timeout_s: Period = 900.0
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    name: str = ""
+    api_base: str = ""
+    api: Literal["", "chat", "responses", "anthropic"] = ""
+    max_inflight: Annotated[int, msgspec.Meta(ge=0)] = 0
+    price: tuple[Amount, ...] | None = None
+    choices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RoutingSettings:
+    aux_model: str = ""
+
+
+@dataclass(frozen=True)
+class BudgetSettings:
+    turn_usd: Amount | None = None
+    daily_usd: Amount | None = None
+
+
+@dataclass(frozen=True)
+class ApprovalSettings:
+    guarded: tuple[str, ...] | None = None
+    timeout_s: Period = 3600.0
+
+
+@dataclass(frozen=True)
+class KnowledgeSettings:
+    embeddings: Literal["local", "gateway", "off"] = "local"
+    embedding_model: str = ""
+    commons: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class RetentionSettings:
+    journal_days: Amount = 30.0
+
+
+@dataclass(frozen=True)
+class EgressSettings:
+    allowed_hosts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ClusterSettings:
+    database_url: str = field(default="", repr=False)
+    temporal_address: str = ""
+
+
+@dataclass(frozen=True)
+class Config:
+    """A host's settings, one attribute for each table of `agl.toml`."""
+
+    agent: AgentSettings = AgentSettings()
+    model: ModelSettings = ModelSettings()
+    routing: RoutingSettings = RoutingSettings()
+    budget: BudgetSettings = BudgetSettings()
+    approvals: ApprovalSettings = ApprovalSettings()
+    knowledge: KnowledgeSettings = KnowledgeSettings()
+    retention: RetentionSettings = RetentionSettings()
+    egress: EgressSettings = EgressSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    subagents: Mapping[str, SubagentConfig] = field(default_factory=dict)
+    mcp: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    plugins: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+
+
+_PLAIN_TABLES: dict[str, Any] = {f.name: f.type for f in fields(Config) if not get_origin(f.type)}
+# Every key has the variable AGL_<TABLE>_<KEY>, but these go by the names used outside a host.
+_VARIABLES = {
+    "model.name": "AGL_MODEL",
+    "model.api_base": "AGL_BASE_URL",
+    "model.api": "AGL_API",
+    "cluster.database_url": "AGL_DATABASE_URL",
+    "cluster.temporal_address": "AGL_TEMPORAL_ADDRESS",
+}
+
+
+def load_config(home: Path) -> Config:
+    """The settings of a home. Raises `ConfigError`, naming the file and the key."""
+    path = home / FILE
+    raw = read_toml(path) if path.exists() else {}
+    tables = [f.name for f in fields(Config)]
+    for name, table in raw.items():
+        if name not in tables:
+            raise ConfigError(f"{path}: unknown table {name!r}.{_hint(name, tables)}")
+        _need_table(table, path, name)
+    plain = {
+        name: _with_environment(name, convert(raw.get(name, {}), kind, path, name))
+        for name, kind in _PLAIN_TABLES.items()
+    }
+    for plugin_id, table in raw.get("plugins", {}).items():
+        _need_table(table, path, f"plugins.{plugin_id}")
+        if not isinstance(table.get("enabled", True), bool):
+            raise ConfigError(f"{path}: plugins.{plugin_id}.enabled must be true or false.")
+    secrets.remember(plain["cluster"].database_url)
+    return Config(
+        **plain,
+        subagents=_named(raw, "subagents", SubagentConfig, path),
+        mcp=MappingProxyType({k: mcp_entry(v, k, path) for k, v in raw.get("mcp", {}).items()}),
+        plugins=MappingProxyType(
+            {k: MappingProxyType(v) for k, v in raw.get("plugins", {}).items()}
+        ),
+    )
+
+
+def mcp_entry(entry: Any, name: str | None, source: object) -> Mapping[str, Any]:
+    """A checked description of an MCP server, with the keys of an `mcpServers` file."""
+    try:
+        from_entry(entry, name)
+    except ConfigError as error:
+        raise ConfigError(f"{source}: {error}") from None
+    return MappingProxyType(dict(entry))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A TOML file that a person saved."""
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply.") from None
+
+
+def convert(table: Any, kind: type[T], source: object, name: str = "") -> T:
+    """A table as the dataclass `kind`. An error names `source` and the key."""
+    _need_table(table, source, name)
+    prefix = f"{name}." if name else ""
+    known = [f.name for f in fields(kind)]  # type: ignore[arg-type]
+    for key in table:
+        if key not in known:
+            raise ConfigError(f"{source}: unknown key {prefix + key!r}.{_hint(key, known, prefix)}")
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        where = prefix + key.rstrip("`") if key else name
+        raise ConfigError(f"{source}: {where}{': ' if where else ''}{problem}.") from None
+
+
+def _need_table(value: Any, source: object, name: str) -> None:
+    if not isinstance(value, dict):
+        raise ConfigError(f"{source}: {name} must be a table: put [{name}] above its keys.")
+
+
+def _hint(key: str, known: list[str], prefix: str = "") -> str:
+    """The nearest valid key: in the same table, else one of that name in another."""
+    word = key.lower().replace("-", "_")
+    if word not in known:
+        for table, kind in _PLAIN_TABLES.items():
+            if word in {f.name for f in fields(kind)}:
+                return f" Did you mean '{table}.{word}'?"
+    hint = nearest(word, known).replace("'", f"'{prefix}", 1)
+    return hint or f" The valid ones are {', '.join(known)}."
+
+
+def _named(raw: dict[str, Any], table: str, kind: type[T], path: Path) -> Mapping[str, T]:
+    entries = {}
+    for name, entry in raw.get(table, {}).items():
+        _need_table(entry, path, f"{table}.{name}")
+        entries[name] = convert({**entry, "name": name}, kind, path, f"{table}.{name}")
+    return MappingProxyType(entries)
+
+
+def _with_environment(name: str, table: Any) -> Any:
+    for key in fields(table):
+        variable = _VARIABLES.get(f"{name}.{key.name}", f"AGL_{name}_{key.name}".upper())
+        if (text := settings.get(variable)) is not None:
+            is_list = "tuple" in str(key.type)
+            value = [word.strip() for word in text.split(",")] if is_list else text
+            try:
+                table = replace(table, **{key.name: msgspec.convert(value, key.type, strict=False)})
+            except msgspec.ValidationError as error:
+                raise ConfigError(f"{variable} sets {name}.{key.name}: {error}.") from None
+    return table

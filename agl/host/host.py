@@ -1,0 +1,257 @@
+"""The host: what a program, a server or a plugin holds to reach an agent that stays up."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, AsyncExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from agl.errors import ConfigError
+from agl.hooks import Plugins
+from agl.host import checks, views
+from agl.host.bus import Handler
+from agl.host.clock import Clock
+from agl.host.config import Config, SubagentConfig
+from agl.host.current import bound, host_in_use, running_hosts
+from agl.host.errors import Unavailable
+from agl.host.home import find_home
+from agl.host.kit import AnyTool, Router
+from agl.host.limiter import CLASSES
+from agl.host.runtime import Runtime
+from agl.host.scheduler import ACTIVITY
+from agl.host.turn import Turn, TurnFailed
+from agl.journal import Journal
+from agl.knowledge import Knowledge
+from agl.llms.call import ChatModel, checked
+
+Folder = str | os.PathLike[str]
+
+
+class Host:
+    """An agent with sessions, memory and schedules. It runs under `async with`.
+
+    Leaving the block stops running turns at once. They resume when a host next opens the home.
+
+    Args:
+        home: The folder of `agl.toml` and all state. By default `AGL_HOME`, else `.agl`.
+        llm: The main model, in place of the one that the settings name.
+        plugin_dirs: Folders of host plugins, besides `<home>/plugins`.
+        plugins: Objects with hooks, for every run of the host.
+        clock: The time, for tests that move it.
+    """
+
+    def __init__(
+        self,
+        home: Folder | None = None,
+        llm: ChatModel | None = None,
+        plugin_dirs: Folder | Iterable[Folder] = (),
+        *,
+        plugins: object = None,
+        clock: Clock | None = None,
+    ) -> None:
+        folders = [plugin_dirs] if isinstance(plugin_dirs, str | os.PathLike) else plugin_dirs
+        self.home = find_home(home)
+        self.clock = clock or Clock()
+        self._llm = None if llm is None else checked(llm)
+        self._plugin_dirs = [Path(folder).expanduser().resolve() for folder in folders or ()]
+        self._run_plugins = Plugins(plugins)
+        self._opened: Runtime | None = None
+        self.sessions = views.Sessions(self)
+        self.turns = views.Turns(self)
+        self.jobs = views.Jobs(self)
+        self.watches = views.Watches(self)
+        self.goals = views.Goals(self)
+        self.background = views.Background(self)
+        self.metrics = views.Metrics(self)
+        self.ledger = views.Ledger(self)
+        self.plugins = views.HostPlugins(self)
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise ConfigError("This host is running already. Enter it once.")
+        async with AsyncExitStack() as stack:
+            runtime = self._opened = Runtime(self, self._llm, self._run_plugins, self._plugin_dirs)
+            stack.callback(setattr, self, "_opened", None)
+            running_hosts.append(self)
+            stack.callback(running_hosts.remove, self)
+            stack.callback(_forget, host_in_use.set(self))
+            await runtime.open(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def drain(self, grace_s: float = 30.0) -> None:
+        """Take no more work, and give running turns `grace_s` to end. The rest stay stored."""
+        await self._runtime.stop_work(checks.seconds("grace_s", grace_s))
+
+    async def check(self) -> None:
+        """Raise `Unavailable` or `StoreError` unless the host can take a turn."""
+        runtime = self._accepting()
+        await runtime.store.db.run(runtime.store.db.value, "SELECT count(*) FROM schema_versions")
+        await runtime.store.db.run(runtime.check_engine)
+
+    async def reload(self) -> None:
+        """Read `agl.toml` and the plugins' code again. Running turns keep the tools they have."""
+        await self._runtime.loader.reload()
+
+    def use(self) -> AbstractContextManager[None]:
+        """Make this the host that `agl.sdk` finds, for one block."""
+        return bound(host_in_use, self)
+
+    # Turns
+
+    async def submit(
+        self,
+        prompt: str,
+        session_id: str = ACTIVITY,
+        *,
+        model: str | None = None,
+        incognito: bool = False,
+        stream: bool = False,
+        priority: str = "default",
+        idempotency_key: str | None = None,
+    ) -> Turn:
+        """Store a turn at the end of its session's queue, and return without waiting for it.
+
+        Args:
+            model: Another model of the same gateway, for this turn and its subagents.
+            incognito: Keep the turn in memory only, and away from knowledge.
+            stream: Give the turn's events its text as the model writes it.
+            priority: The class of its model calls: `interactive`, `default` or `bulk`.
+            idempotency_key: Given again in this session, it returns the first turn.
+        """
+        runtime, key = self._accepting(), idempotency_key
+        record = await runtime.store.db.run(
+            runtime.turns.accept,
+            checks.identifier("session_id", session_id),
+            checks.text("prompt", prompt),
+            model=checks.identifier("model", model) if model else None,
+            incognito=bool(incognito),
+            stream=bool(stream),
+            priority=checks.one_of("priority", priority, CLASSES),
+            idempotency_key=None if key is None else checks.identifier("idempotency_key", key),
+        )
+        return Turn(runtime, record)
+
+    async def invoke(
+        self,
+        prompt: str,
+        session_id: str = ACTIVITY,
+        *,
+        model: str | None = None,
+        incognito: bool = False,
+    ) -> str:
+        """Run a turn and return its reply. Raises `TurnFailed` if it does not pass."""
+        self._runtime.turns.refuse_to_wait_in(session_id)
+        turn = await self.submit(
+            prompt, session_id, model=model, incognito=incognito, priority="interactive"
+        )
+        if (await turn.wait(through_pauses=True)).status != "pass":
+            raise TurnFailed(turn)
+        return turn.answer
+
+    async def decide(self, turn_id: str, call_id: str, *, approve: bool, reason: str = "") -> None:
+        """Approve or deny one of a paused turn's `pending` calls. The model reads the `reason`."""
+        if not isinstance(approve, bool):
+            raise ConfigError(f"approve must be True or False, not {checks.shown(approve)}.")
+        runtime, reason = self._runtime, checks.text("reason", reason, optional=True)
+        turn_id = checks.identifier("turn_id", turn_id)
+        await runtime.store.db.run(runtime.turns.decide, turn_id, call_id, approve, reason)
+
+    async def cancel(self, turn_id: str) -> bool:
+        """Stop a turn, or keep it from starting. `False` if it is unknown or has ended."""
+        runtime, turn_id = self._runtime, checks.identifier("turn_id", turn_id)
+        return await runtime.store.db.run(runtime.turns.cancel, turn_id)
+
+    async def call_tool(self, name: str, arguments: dict[str, Any] | None = None) -> str:
+        """Run one of the agent's tools through the hooks that a model's call would pass.
+
+        A failure or a denial comes back as text that starts with `error:`.
+        """
+        return await self._runtime.agents.call_tool(name, arguments or {})
+
+    def observe(self, topic: str, handler: Handler) -> Callable[[], None]:
+        """Hear plugins' events and the host's `host.*` notices, until the result is called."""
+        return self._runtime.bus.observe(topic, checks.function("handler", handler))
+
+    # What it has
+
+    @property
+    def running(self) -> bool:
+        """Whether it takes turns."""
+        return self._opened is not None and not self._opened.stopping
+
+    @property
+    def config(self) -> Config:
+        return self._runtime.config
+
+    @property
+    def llm(self) -> ChatModel:
+        """The main model."""
+        return self._runtime.models.get()
+
+    @property
+    def models(self) -> list[str]:
+        """The names of the models that the settings mention, the main one first."""
+        config, pins = self.config, (role.model for role in self.subagents.values())
+        names = (self.llm.model, *config.model.choices, config.routing.aux_model, *pins)
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self._runtime.knowledge
+
+    @property
+    def journal(self) -> Journal:
+        """The journal of its turns, which a plugin's own loops and graphs may share."""
+        return self._runtime.stored.journal
+
+    @property
+    def tools(self) -> dict[str, AnyTool]:
+        """The agent's tools, by name."""
+        return self._runtime.kit_in_use().tools
+
+    @property
+    def subagents(self) -> dict[str, SubagentConfig]:
+        return dict(self._runtime.kit_in_use().subagents)
+
+    @property
+    def commands(self) -> list[str]:
+        """The chat commands, without their slash."""
+        return sorted(["goal", *self._runtime.kit.commands])
+
+    @property
+    def routers(self) -> list[Router]:
+        """The plugins' routers. A reload makes a new list."""
+        return self._runtime.kit.routers
+
+    @property
+    def workflow_dirs(self) -> list[Path]:
+        """The plugins' folders of recipes."""
+        return list(self._runtime.kit.workflow_dirs)
+
+    def lanes(self) -> dict[str, Any]:
+        """What the in-flight limiter is doing in this process."""
+        return self._runtime.limiter.snapshot()
+
+    def __repr__(self) -> str:
+        return f"Host({str(self.home)!r})"
+
+    @property
+    def _runtime(self) -> Runtime:
+        if self._opened is None:
+            raise Unavailable("The host is not running. Use it inside `async with Host(...)`.")
+        return self._opened
+
+    def _accepting(self) -> Runtime:
+        if self._runtime.stopping:
+            raise Unavailable("The host is shutting down. Try again when it is back.")
+        return self._runtime
+
+
+def _forget(token: Any) -> None:
+    with contextlib.suppress(ValueError):  # it was entered in another task, as fixtures do
+        host_in_use.reset(token)

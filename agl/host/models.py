@@ -1,0 +1,114 @@
+"""The host's models, and the gate that each call to them passes: the daily cap, then a lane."""
+
+import copy
+import functools
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from agl._base.messages import Message
+from agl.evaluators import judge
+from agl.hooks import Plugins
+from agl.host.config import ModelSettings
+from agl.host.current import bound, current_turn
+from agl.llms import LLM
+from agl.llms.call import Call, ChatModel, aside
+from agl.llms.purse import Purse, Ticket
+from agl.run import Result, Run, Verdict, current_run
+from agl.runner import new_run
+
+if TYPE_CHECKING:
+    from agl.host.runtime import Runtime
+
+
+class _DailyPurse(Purse):
+    """One day's cap. The store has the last word on the spend, as other processes add to it."""
+
+    def catch_up(self, spent_usd: float) -> None:
+        with self._lock:
+            self._spent_usd = max(self._spent_usd, spent_usd)
+
+
+class Models:
+    """It is also a plugin of every run of the host."""
+
+    def __init__(self, runtime: "Runtime", given: Any) -> None:
+        self._runtime = runtime
+        self._given = given
+        self._configured = functools.lru_cache(maxsize=1)(_from_settings)
+        self._siblings: dict[str, tuple[ChatModel, ChatModel]] = {}
+        self._purse = functools.lru_cache(maxsize=1)(
+            lambda day, cap_usd: _DailyPurse(cap_usd, "budget.daily_usd")
+        )
+
+    def get(self, name: str | None = None) -> ChatModel:
+        """The main model, or the one of this name on the same gateway."""
+        main: ChatModel = self._given or self._configured(self._runtime.config.model)
+        if not name or name == main.model:
+            return main
+        known = self._siblings.get(name)
+        if known is None or known[0] is not main:
+            if len(self._siblings) > 64:  # the names come from callers
+                self._siblings.clear()
+            known = self._siblings[name] = (main, _sibling(main, name))
+        return known[1]
+
+    async def complete(self, messages: list[Message], name: str | None = None) -> str:
+        """One bare call. Inside a run it counts towards that run's budget too."""
+        call, run = Call(self.get(name), messages, purpose="complete"), current_run.get()
+        if run and run._hooks.has(self):
+            return (await aside(call)).text
+        async with self.around_llm_call(None, call):
+            return (await aside(call)).text
+
+    async def judge(self, condition: str, result: Result) -> Verdict:
+        """Ask the auxiliary model whether a turn reached a goal."""
+        runtime = self._runtime
+        llm = self.get(runtime.config.routing.aux_model)
+        run = new_run("goal", result.run.task, llm.model, Plugins(self))
+        with bound(current_run, run):
+            rubric = f"The answer shows that this goal has been reached: {condition}"
+            return await judge(rubric, llm).acall(result.answer, run)
+
+    @asynccontextmanager
+    async def around_llm_call(self, run: Run | None, call: Call) -> AsyncIterator[None]:
+        runtime, store = self._runtime, self._runtime.store
+        day = datetime.fromtimestamp(runtime.clock.now(), UTC).date().isoformat()
+        base_url = getattr(call.llm, "base_url", "")
+        try:
+            async with AsyncExitStack() as stack:
+                lane = f"{call.llm.model} at {base_url}" if base_url else call.llm.model
+                await stack.enter_async_context(runtime.limiter.slot(lane))
+                if (cap_usd := runtime.config.budget.daily_usd) is not None:
+                    purse = self._purse(day, cap_usd)
+                    if spend := await store.db.run(store.spend.get, day):
+                        purse.catch_up(spend.cost_usd)
+                    await stack.enter_async_context(Ticket(purse, call))
+                self._note_activity()
+                yield
+        finally:
+            self._note_activity()
+            if call.usage:
+                await store.db.run(store.spend.count_call, day, call.usage.cost_usd)
+
+    def _note_activity(self) -> None:
+        if turn := current_turn.get():
+            turn.active_at = self._runtime.clock.now()
+
+
+def _from_settings(settings: ModelSettings) -> LLM:
+    return LLM(
+        settings.name or None,
+        base_url=settings.api_base or None,
+        api=settings.api or None,
+        price=settings.price,
+    )
+
+
+def _sibling(llm: Any, name: str) -> Any:
+    if hasattr(llm, "replace"):
+        return llm.replace(model=name)
+    sibling = copy.copy(llm)
+    sibling.model = name
+    return sibling

@@ -1,0 +1,253 @@
+"""What a host holds, as an operator lists and changes it: `host.sessions`, `host.jobs` and so on.
+
+A `page` takes `limit`, and as `after` the `next` of the page before. A `get` raises `NotFound`.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from agl._base.messages import Message
+from agl._base.text import nearest, one_line
+from agl.host import checks
+from agl.host.errors import NotFound
+from agl.host.manifests import PluginInfo, set_enabled
+from agl.host.scheduler import ACTIVITY
+from agl.host.turn import Turn
+from agl.plugins.trace import FORMAT_VERSION
+from agl.store import Store
+from agl.store.records import (
+    BackgroundJob,
+    Delegation,
+    GoalState,
+    Job,
+    Page,
+    Session,
+    Spend,
+    TurnRecord,
+    Watch,
+)
+from agl.store.table import MAX_PAGE
+
+if TYPE_CHECKING:
+    from agl.host.host import Host
+    from agl.host.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class _View:
+    def __init__(self, host: "Host") -> None:
+        self._host = host
+
+    @property
+    def _runtime(self) -> "Runtime":
+        return self._host._runtime
+
+    @property
+    def _store(self) -> Store:
+        return self._runtime.store
+
+    async def _run(self, work: Callable[..., T], *args: Any) -> T:
+        return await self._store.db.run(work, *args)
+
+    async def _by_id(self, work: Callable[..., T], key: str, *args: Any) -> T:
+        return await self._run(work, checks.identifier("An id", key), *args)
+
+    async def _get(self, what: str, find: Callable[[str], T | None], key: str) -> T:
+        if (found := await self._by_id(find, key)) is None:
+            raise NotFound(f"There is no {what} {checks.shown(key)}.")
+        return found
+
+
+class Sessions(_View):
+    async def page(self, *, limit: int = 50, after: str | None = None) -> Page[Session]:
+        """The most recently used first. Incognito ones are never listed."""
+        return await self._run(self._store.sessions.page, {}, limit, after)
+
+    async def get(self, session_id: str) -> Session:
+        return await self._get("session", self._store.sessions.get, session_id)
+
+    async def history(self, session_id: str) -> list[Message]:
+        """The messages that the session's next turn starts from."""
+        return await self._by_id(self._store.sessions.history, session_id) or []
+
+    async def rename(self, session_id: str, title: str) -> Session:
+        session, title = await self.get(session_id), one_line(checks.text("title", title), 200)
+        await self._run(lambda: self._store.sessions.change(session, title=title))
+        return session
+
+    async def delete(self, session_id: str) -> bool:
+        """Forget a session, with its turns, goal, and the schedules and watches that it made."""
+        return await self._by_id(self._runtime.turns.delete_session, session_id)
+
+
+class Turns(_View):
+    async def page(
+        self,
+        *,
+        session_id: str | None = None,
+        status: str | None = None,
+        incognito: bool = False,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> Page[TurnRecord]:
+        """The newest first."""
+        turns = self._runtime.space(incognito).store.turns
+        return await self._run(
+            turns.page, _only(session_id=session_id, status=status), limit, after
+        )
+
+    async def get(self, turn_id: str) -> Turn:
+        return Turn(self._runtime, await self._get("turn", self._runtime.turns.find, turn_id))
+
+    async def paused(self) -> list[TurnRecord]:
+        """The turns that wait for `host.decide`, the oldest first."""
+        spaces = self._runtime.spaces
+        found = [await self._run(space.store.turns.paused, MAX_PAGE) for space in spaces]
+        return sorted((turn for turns in found for turn in turns), key=lambda t: t.created_at)
+
+    async def trace(self, turn_id: str) -> list[dict[str, Any]]:
+        """A turn's events so far as the lines of a trace, with long texts cut."""
+        turn = await self.get(turn_id)
+        async with contextlib.aclosing(turn.events(follow=False)) as events:
+            return [
+                {"v": FORMAT_VERSION, "kind": event.kind, **event.data}
+                async for event in events
+                if "ts" in event.data
+            ]
+
+
+class Jobs(_View):
+    async def page(self, *, limit: int = 50, after: str | None = None) -> Page[Job]:
+        """In the order of their ids."""
+        return await self._run(self._store.jobs.page, {}, limit, after)
+
+    async def get(self, job_id: str) -> Job:
+        return await self._get("job", self._store.jobs.get, job_id)
+
+    async def create(
+        self,
+        prompt: str,
+        session_id: str = ACTIVITY,
+        *,
+        when: str,
+        timezone: str | None = None,
+        job_id: str | None = None,
+    ) -> Job:
+        """Schedule a prompt. `when` is `in 20m`, an ISO 8601 time, `every 2h`, or cron."""
+        schedule = self._runtime.scheduler.schedule
+        return await self._run(schedule, session_id, prompt, when, timezone, job_id)
+
+    async def cancel(self, job_id: str) -> bool:
+        return await self._by_id(self._runtime.scheduler.cancel, job_id)
+
+
+class Watches(_View):
+    async def page(
+        self, *, status: str | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[Watch]:
+        """In the order of their ids."""
+        return await self._run(self._store.watches.page, _only(status=status), limit, after)
+
+    async def get(self, watch_id: str) -> Watch:
+        return await self._get("watch", self._store.watches.get, watch_id)
+
+    async def clear(self, watch_id: str) -> bool:
+        return await self._by_id(self._runtime.watches.clear, watch_id)
+
+
+class Goals(_View):
+    async def page(
+        self, *, status: str | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[GoalState]:
+        """In the order of their sessions' ids."""
+        return await self._run(self._store.goals.page, _only(status=status), limit, after)
+
+    async def get(self, session_id: str) -> GoalState:
+        return await self._get("goal in the session", self._store.goals.get, session_id)
+
+    async def clear(self, session_id: str) -> bool:
+        runtime = self._runtime
+        return await self._by_id(lambda id_: runtime.goals.clear(runtime.stored, id_), session_id)
+
+
+class Background(_View):
+    async def page(
+        self,
+        *,
+        origin_session: str | None = None,
+        status: str | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> Page[BackgroundJob]:
+        """The newest first."""
+        equal = _only(origin_session=origin_session, status=status)
+        return await self._run(self._store.background.page, equal, limit, after)
+
+    async def get(self, job_id: str) -> BackgroundJob:
+        return await self._get("background job", self._runtime.background.find, job_id)
+
+    async def cancel(self, job_id: str) -> bool:
+        """`False` if the job is unknown or has ended."""
+        return await self._by_id(self._runtime.background.cancel, job_id)
+
+
+class Metrics(_View):
+    async def series(self) -> list[str]:
+        """The name of each series, as `<plugin id>:<name>`."""
+        return await self._run(self._store.metrics.series)
+
+    async def history(
+        self, series: str, *, since: float | None = None, limit: int = 500
+    ) -> list[tuple[float, float]]:
+        """The newest `limit` samples as `(ts, value)`, the oldest first."""
+        since = None if since is None else checks.number("since", since)
+        limit = checks.count("limit", limit)
+        return await self._by_id(self._store.metrics.history, series, since, limit)
+
+
+class Ledger(_View):
+    async def page(
+        self, *, session_id: str | None = None, limit: int = 50, after: str | None = None
+    ) -> Page[Delegation]:
+        """The newest first."""
+        return await self._run(self._store.ledger.page, _only(session_id=session_id), limit, after)
+
+    async def totals(self) -> list[dict[str, Any]]:
+        """For each delegate: `edges`, `failed`, the known `cost_usd`, and `unknown_cost_edges`."""
+        return await self._run(self._store.ledger.totals)
+
+    async def spend(self, days: int = 30) -> list[Spend]:
+        """What model calls cost on each of the latest UTC days that had any, the newest first."""
+        return await self._run(self._store.spend.latest, checks.count("days", days))
+
+
+class HostPlugins(_View):
+    def all(self) -> list[PluginInfo]:
+        """Every plugin that was found, in the order of loading."""
+        return list(self._runtime.loader.plugins)
+
+    def get(self, plugin_id: str) -> PluginInfo:
+        known = {info.id: info for info in self.all()}
+        if plugin_id not in known:
+            hint = nearest(str(plugin_id)[:64], known)
+            raise NotFound(f"There is no plugin {checks.shown(plugin_id)}.{hint}")
+        return known[plugin_id]
+
+    async def enable(self, plugin_id: str) -> PluginInfo:
+        """Switch a plugin on in `agl.toml`, and reload."""
+        return await self._switch(plugin_id, True)
+
+    async def disable(self, plugin_id: str) -> PluginInfo:
+        """Switch a plugin off in `agl.toml`, and reload. Its jobs go, and its watches pause."""
+        return await self._switch(plugin_id, False)
+
+    async def _switch(self, plugin_id: str, enabled: bool) -> PluginInfo:
+        set_enabled(self._host.home, self.get(plugin_id).id, enabled)
+        await self._host.reload()
+        return self.get(plugin_id)
+
+
+def _only(**equal: str | None) -> dict[str, str]:
+    return {name: checks.identifier(name, value) for name, value in equal.items() if value}

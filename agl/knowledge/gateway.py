@@ -1,0 +1,63 @@
+"""Embeddings from the model's own server, over the same connections as its replies."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import msgspec
+
+from agl._base import jsonio
+from agl.errors import ConfigError, LLMError
+from agl.llms import LLM, failures
+
+DEFAULT_MODEL = "text-embedding-3-small"
+TIMEOUT_S = 60
+MAX_REPLY_BYTES = 32 * 2**20
+
+
+class _Item(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0
+
+
+class _Reply(msgspec.Struct):
+    data: list[_Item]
+
+
+class GatewayEmbedder:
+    """OpenAI's `/embeddings`, at `llm`'s base URL and with its key."""
+
+    def __init__(self, llm: object, model: str = "") -> None:
+        if not isinstance(llm, LLM) or llm._endpoint.embedded:
+            raise ConfigError(
+                'knowledge.embeddings is "gateway", but the model is not on one. '
+                'Set model.api_base, or use "local".'
+            )
+        self.name = model or DEFAULT_MODEL
+        self._headers = llm._headers
+        self._endpoint = replace(llm._endpoint, api="chat")
+        if self._endpoint.key_variable and not (self._endpoint.key or self._headers):
+            raise ConfigError(f"No API key for {self._endpoint.place}. Set AGL_API_KEY.")
+        url = llm._endpoint.url.replace(llm._endpoint.wire.PATH, "/embeddings")
+        # On Azure, a deployment in the path is what names the model.
+        self._url = re.sub("(?<=/openai/deployments/)[^/]+", lambda _: self.name, url)
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        from agl.llms import connections
+
+        options = connections.request_options(self._endpoint, self._headers)
+        options["url"] = self._url
+        request = jsonio.encode({"model": self.name, "input": list(texts)})
+        session, body = await connections.session(), bytearray()
+        async with asyncio.timeout(TIMEOUT_S), session.post(data=request, **options) as response:
+            async for piece in response.content.iter_any():
+                body += piece
+                if len(body) > MAX_REPLY_BYTES:
+                    raise LLMError(f"{self._endpoint.place} sent too large a reply.")
+        try:
+            items = msgspec.json.decode(body, type=_Reply).data
+        except msgspec.DecodeError:
+            status, headers = response.status, response.headers
+            raise failures.from_response(self._endpoint, status, headers, bytes(body)) from None
+        return [item.embedding for item in sorted(items, key=lambda item: item.index)]

@@ -1,0 +1,72 @@
+"""What a host plugin can ask of its host. docs/sdk.md is made from these docstrings.
+
+Each function finds the host that called it, else the only one that is running. The plain ones
+may be called from any thread, and from the event loop.
+"""
+
+from agl.sdk.background import background_status, spawn_background
+from agl.sdk.knowledge import knowledge_add, knowledge_purge, knowledge_search
+from agl.sdk.models import (
+    complete,
+    gateway_client,
+    llm_lanes,
+    llm_priority,
+    run_subagent,
+    subagent_types,
+    turn_info,
+    turn_stop_reason,
+)
+from agl.sdk.plugins import config, managed_python_exe, plugin_store, service
+from agl.sdk.records import metric_history, metric_last, record_delegation, record_metric
+from agl.sdk.schedules import (
+    cancel_plugin_jobs,
+    cancel_scheduled,
+    plugin_job_prefix,
+    react_on,
+    run_in_session,
+    schedule_recurring,
+)
+from agl.sdk.watches import (
+    clear_watch,
+    create_watch,
+    list_watches,
+    start_goal_loop,
+    stop_goal_loop,
+    update_watch,
+)
+
+__all__ = [
+    "background_status",
+    "cancel_plugin_jobs",
+    "cancel_scheduled",
+    "clear_watch",
+    "complete",
+    "config",
+    "create_watch",
+    "gateway_client",
+    "knowledge_add",
+    "knowledge_purge",
+    "knowledge_search",
+    "list_watches",
+    "llm_lanes",
+    "llm_priority",
+    "managed_python_exe",
+    "metric_history",
+    "metric_last",
+    "plugin_job_prefix",
+    "plugin_store",
+    "react_on",
+    "record_delegation",
+    "record_metric",
+    "run_in_session",
+    "run_subagent",
+    "schedule_recurring",
+    "service",
+    "spawn_background",
+    "start_goal_loop",
+    "stop_goal_loop",
+    "subagent_types",
+    "turn_info",
+    "turn_stop_reason",
+    "update_watch",
+]

@@ -1,0 +1,83 @@
+"""Knowledge: add, search and purge. Bad input is logged, and changes nothing."""
+
+import logging
+from collections.abc import Awaitable
+from typing import Any, TypeVar
+
+from agl.errors import AglError
+from agl.host.current import current_host, is_incognito
+
+log = logging.getLogger("agl.knowledge")
+T = TypeVar("T")
+
+
+async def knowledge_search(
+    query: str, *, k: int = 5, domain: str | None = None, epoch: str | None = None
+) -> list[dict[str, Any]]:
+    """The `k` chunks that best match any text, by keywords and by meaning.
+
+    Each is a dict with `id`, `content`, `preview`, `domain`, `tier`, `score` and more. `domain`
+    and `epoch` keep only chunks with exactly that value. With no host the answer is `[]`.
+    """
+    if (host := current_host()) is None:
+        return []
+    search = host.knowledge.search(query, k=k, domain=domain, epoch=epoch)
+    return [hit.to_dict() for hit in await _unless_refused("knowledge_search", search) or []]
+
+
+async def knowledge_add(
+    content: str,
+    *,
+    domain: str = "general",
+    heading: str | None = None,
+    epoch: str | None = None,
+    memory_kind: str | None = None,
+    delivery_policy: str | None = None,
+    review_state: str | None = None,
+    expires_at: str | None = None,
+) -> int | None:
+    """Store one chunk and return its id; `None` with no host, on bad input, or when incognito.
+
+    Args:
+        content: The text to remember.
+        domain: The bucket that it belongs to.
+        heading: A title, which is searched too.
+        epoch: Any name for the era in which it holds, to search by later.
+        memory_kind: What it is, such as `fact`. By default the domain suggests one.
+        delivery_policy: When it enters a turn: `always`, `retrieved` (default) or `on_demand`.
+        review_state: `pending` (default), `confirmed` or `rejected`.
+        expires_at: The ISO 8601 time at which it lapses. With no offset it is UTC.
+    """
+    if (host := current_host()) is None or is_incognito():
+        return None
+    add = host.knowledge.add(
+        content,
+        domain=domain,
+        heading=heading,
+        epoch=epoch,
+        memory_kind=memory_kind,
+        delivery_policy=delivery_policy,
+        review_state=review_state,
+        expires_at=expires_at,
+    )
+    return await _unless_refused("knowledge_add", add)
+
+
+async def knowledge_purge(domain: str, *, before: str | None = None) -> int:
+    """Delete a domain's chunks for good, and count them. The commons is never touched.
+
+    With `before`, an ISO 8601 time, only chunks created earlier go. A blank domain or an
+    unreadable time deletes nothing.
+    """
+    if (host := current_host()) is None:
+        return 0
+    purge = host.knowledge.purge(domain, before=before)
+    return await _unless_refused("knowledge_purge", purge) or 0
+
+
+async def _unless_refused(function: str, work: Awaitable[T]) -> T | None:
+    try:
+        return await work
+    except AglError as error:
+        log.warning("%s did nothing: %s", function, error)
+        return None

@@ -1,0 +1,129 @@
+"""Turns that start later: once, on a cadence, or in answer to an event."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from agl.errors import ConfigError
+from agl.host import cadence, checks
+from agl.host.clock import iso
+from agl.host.current import current_host, is_incognito
+from agl.host.reactions import Reaction
+from agl.host.registry import current_registry
+from agl.host.runtime import Runtime
+from agl.host.scheduler import ACTIVITY, plugin_prefix
+from agl.sdk._answers import Reply, reply, value
+
+log = logging.getLogger("agl.sdk")
+
+
+def run_in_session(
+    session_id: str, prompt: str, *, delay_seconds: float = 0.0, job_id: str | None = None
+) -> Reply:
+    """Store `prompt` to run as one turn of a session, and return at once.
+
+    Another call with the same `job_id` replaces a turn that has not begun.
+    Returns `{"ok", "job_id", "fires_at", "message"}`.
+    """
+
+    def store(runtime: Runtime) -> Reply:
+        refuse_incognito()
+        delay_s = checks.seconds(
+            "delay_seconds", max(0, checks.number("delay_seconds", delay_seconds))
+        )
+        job = runtime.scheduler.once(session_id, prompt, runtime.clock.now() + delay_s, job_id)
+        at = iso(job.next_fire)
+        return {
+            "job_id": job.id,
+            "fires_at": at,
+            "message": f"A turn of {session_id} starts at {at}.",
+        }
+
+    return reply(store, job_id=None, fires_at=None)
+
+
+def schedule_recurring(
+    prompt: str,
+    cron: str,
+    *,
+    plugin_id: str,
+    job_id: str,
+    session: str = "",
+    timezone: str | None = None,
+) -> Reply:
+    """Run `prompt` as a turn at each slot of a five-field `cron`, until the plugin is disabled.
+
+    Another call with the same ids replaces the job, so call it in `register()`. `session` is the
+    Activity thread by default, and `timezone`, an IANA name, is UTC.
+    Returns `{"ok", "job_id", "next_fire", "message"}`, with the full `plugin:<id>:<job_id>`.
+    """
+
+    def store(runtime: Runtime) -> Reply:
+        refuse_incognito()
+        schedule, full_id = cadence.normal(cron, durations=False), owned_id(plugin_id, job_id)
+        job = runtime.scheduler.recurring(session or ACTIVITY, prompt, schedule, timezone, full_id)
+        at = iso(job.next_fire)
+        return {"job_id": job.id, "next_fire": at, "message": f"{job.id} next fires at {at}."}
+
+    return reply(store, job_id=None, next_fire=None)
+
+
+def cancel_scheduled(job_id: str, *, plugin_id: str) -> bool:
+    """Remove the job that `schedule_recurring` made with these ids. `False` if there is none."""
+    return value(
+        "cancel_scheduled",
+        lambda runtime: runtime.scheduler.cancel(owned_id(plugin_id, job_id)),
+        False,
+    )
+
+
+def cancel_plugin_jobs(plugin_id: str) -> int:
+    """Remove every job that a plugin owns, and count them."""
+    return value(
+        "cancel_plugin_jobs",
+        lambda runtime: runtime.scheduler.cancel_all(plugin_prefix(checks.plugin_id(plugin_id))),
+        0,
+    )
+
+
+def plugin_job_prefix(plugin_id: str) -> str:
+    """How the ids of a plugin's jobs begin: `plugin:<plugin_id>:`."""
+    return plugin_prefix(plugin_id)
+
+
+def react_on(
+    topic: str,
+    *,
+    prompt: Callable[[dict[str, Any]], str | None],
+    job_id: str,
+    session: str = "system:activity",
+    debounce_s: float = 0.0,
+) -> Callable[[], None]:
+    """Start a turn whenever a matching event is on the bus. Returns the function that stops it.
+
+    Called in `register()`, it also stops when the plugin is unloaded. With no host it logs a
+    warning and does nothing. Raises `ValueError` for an argument that could never work.
+
+    Args:
+        topic: A pattern, in which `*` is one segment and `#` the rest.
+        prompt: Makes the turn's prompt from `{"event", "data", "seq"}`. `None` skips the event.
+        job_id: A later event replaces this rule's turn if that has not begun.
+        session: Where the turn runs.
+        debounce_s: Wait until this long after the last event of a burst, whose prompt is used.
+    """
+    if (host := current_host()) is None:
+        log.warning("react_on(%r) does nothing, because no host is running.", topic)
+        return lambda: None
+    reaction = Reaction(host._runtime, topic, prompt, job_id, session or ACTIVITY, debounce_s)
+    if registry := current_registry.get():
+        registry._own(reaction)
+    return reaction.cancel
+
+
+def owned_id(plugin_id: str, job_id: str) -> str:
+    return plugin_prefix(checks.plugin_id(plugin_id)) + checks.identifier("job_id", job_id)
+
+
+def refuse_incognito() -> None:
+    if is_incognito():
+        raise ConfigError("An incognito turn stores nothing, so it cannot set this up.")
