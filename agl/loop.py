@@ -19,8 +19,11 @@ from agl.journal.journal import Journal, as_journal
 from agl.llms.call import ChatModel, checked
 from agl.run import Result, Run, Status
 from agl.runner import new_run, supervise
-from agl.steps import Brief, Evaluator, LoopLife, act, evaluate, gather_tools, review, think
+from agl.steps.act import act
+from agl.steps.evaluate import Evaluator, evaluate, review
+from agl.steps.life import Brief, LoopLife
 from agl.steps.subagent import answer_of
+from agl.steps.think import gather_tools, prompt_additions, think
 from agl.tools.tool import Tool
 from agl.tools.toolbox import Toolbox, Tools
 
@@ -105,8 +108,8 @@ class Loop:
         return "max_steps"
 
     async def _prompt(self, run: Run, brief: Brief) -> list[Message]:
-        added = await run._hooks.system_prompt(run)  # skills, memory
-        shape = self._output and self._output.instruction
+        added = await prompt_additions(run)  # skills, memory
+        shape = self._output.instruction if self._output else None
         system = "\n\n".join(filter(None, (self.system, added, shape)))
         return [
             *([{"role": "system", "content": system}] if system else []),

@@ -184,8 +184,8 @@ def _as_reply(given: Any) -> Reply:
     if isinstance(given, str):
         return Reply(well_formed(given))
     usage = getattr(given, "usage", None) or {}
-    read = usage.get if isinstance(usage, dict) else lambda name: getattr(usage, name, None)
-    counts = {field.name: read(field.name) for field in dataclasses.fields(Usage)}
+    read: Any = dict.get if isinstance(usage, dict) else getattr
+    counts = {field.name: read(usage, field.name, None) for field in dataclasses.fields(Usage)}
     calls = list(given.tool_calls or ())
     reply = Reply(
         text=well_formed(given.text or ""),

@@ -115,8 +115,9 @@ class LLM(Model):
 
     def replace(self, **changes: Any) -> Self:
         """A client like this one but for `changes`. Another model does not keep this price."""
-        other_model = changes.get("model", self.model) not in (self.model, self._arguments["model"])
-        return type(self)(**self._arguments | ({"price": None} if other_model else {}) | changes)
+        if changes.get("model", self.model) not in (self.model, self._arguments["model"]):
+            changes.setdefault("price", None)
+        return type(self)(**self._arguments | changes)
 
     def __repr__(self) -> str:
         return f"LLM({self.model!r}, api={self.api!r})"
@@ -178,7 +179,7 @@ class LLM(Model):
             params.pop("parallel_tool_calls", None)
         if "cache_control" in self._refused:  # it is in the system prompt too
             params["cache_control"] = None
-        fields = {"model": self.model}
+        fields: dict[str, Any] = {"model": self.model}
         fields |= endpoint.wire.request(params, history.system, call.tools, call.schema, stream)
         for name in self._refused.intersection(endpoint.wire.OPTIONAL_FIELDS):
             fields.pop(name, None)
@@ -222,9 +223,7 @@ class LLM(Model):
         optional = {name for name in endpoint.wire.OPTIONAL_FIELDS if name in fields}
         if len(optional & _LIMIT_FIELDS) == 1:  # without either name there would be no limit
             optional -= _LIMIT_FIELDS
-        optional -= (
-            self.params.keys() - _LIMIT_FIELDS
-        )  # what the user asked for is not ours to drop
+        optional -= self.params.keys() - _LIMIT_FIELDS  # the user's own are not ours to drop
         named = optional and re.search(rf"\b({'|'.join(optional)})\b", said)
         if named and _NOT_ACCEPTED.search(said):
             self._refused.add(named[1])

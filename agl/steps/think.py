@@ -24,6 +24,12 @@ async def gather_tools(run: Run, own: Toolbox) -> Toolbox:
     return tools
 
 
+async def prompt_additions(run: Run) -> str:
+    """What plugins add to the system prompt. A resume takes the whole prompt from its record."""
+    recorded = run._tape and "llm:1" in run._tape and not run._replaying
+    return "" if recorded else await run._hooks.system_prompt(run)
+
+
 async def think(run: Run, llm: ChatModel, output: "Output | None") -> Reply:
     """Send `run.messages`, and append the reply to them."""
     record = run._tape.get(f"llm:{run.step}") if run._tape else None
@@ -34,7 +40,8 @@ async def think(run: Run, llm: ChatModel, output: "Output | None") -> Reply:
         return _keep(run, recorded_reply(record))
     await run._wait_for_reader()
     await run._hooks.fire("on_llm_request", run, run.messages)
-    call = Call(llm, run.messages, run._tool_specs or None, run, schema=output and output.format)
+    call = Call(llm, run.messages, run._tool_specs or None, run)
+    call.schema = output.format if output else None
     call.on_text = run._stream_text if run._channel else None
     reply = _replayed(run, record) if run._replaying and run._tape else await _buy(run, call)
     await run._hooks.fire("on_llm_response", run, _keep(run, reply))

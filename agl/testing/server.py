@@ -63,9 +63,8 @@ class ScriptedServer:
 
     def llm(self, model: str = "scripted", **options: Any) -> LLM:
         """A real client of this server, with a price of $1 a million tokens."""
-        return LLM(
-            model, **{"base_url": self.url, "api_key": "scripted", "price": (1, 1)} | options
-        )
+        usual: dict[str, Any] = {"base_url": self.url, "api_key": "scripted", "price": (1, 1)}
+        return LLM(model, **usual | options)
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()

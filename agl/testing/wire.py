@@ -113,7 +113,7 @@ def _responses(reply: Reply, model: str) -> Json:
 
 
 def _responses_events(body: Json) -> Iterator[Json]:
-    begun = {"status": "in_progress", "output": [], "usage": None}
+    begun: Json = {"status": "in_progress", "output": [], "usage": None}
     yield {"type": "response.created", "response": body | begun}
     for index, item in enumerate(body["output"]):
         at = {"output_index": index, "item_id": item["id"]}

@@ -133,7 +133,9 @@ def tool(fn: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     if not isinstance(fn, Tool):
         return Tool(fn, **options)
     kept = ("name", "timeout", "idempotent", "parallel", "guarded", "_description", "_parameters")
-    return Tool(fn.fn, **{key.lstrip("_"): getattr(fn, key) for key in kept} | options)
+    given: dict[str, Any] = {key.lstrip("_"): getattr(fn, key) for key in kept}
+    given.update(options)
+    return Tool(fn.fn, **given)
 
 
 def _name_of(fn: Any) -> str:

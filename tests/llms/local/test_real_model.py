@@ -6,7 +6,8 @@ from agl import LLM, Loop, Toolbox
 from agl.llms.local.models import FALLBACK_REPO
 from agl.std_tools import calc
 
-pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]  # the first one may have to download
+# The first test may have to download the model.
+pytestmark = [pytest.mark.model, pytest.mark.timeout(600), pytest.mark.xdist_group("model")]
 
 MODEL = f"local:{FALLBACK_REPO}"
 TASK = "Use the calc tool to compute 1234 * 567."

@@ -1,0 +1,123 @@
+"""`agl run`: one task, with the standard plugins and tools."""
+
+import contextlib
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import agl
+from agl import std_tools
+from agl._base import jsonio, secrets, text
+from agl.errors import ConfigError
+from agl.runner import error_text
+
+MAX_TASK_BYTES = 10_000_000
+Flag = Annotated[bool, Parameter(negative="")]
+
+
+def command(
+    task: str | None = None,
+    /,
+    *,
+    model: str | None = None,
+    write: Flag = False,
+    shell: Flag = False,
+    approval: Literal["ask", "defer"] | None = None,
+    mcp: Path | None = None,
+    max_steps: int = 20,
+    max_usd: float | None = None,
+    journal: str | None = None,
+    run_id: Annotated[str | None, Parameter(name="--id")] = None,
+    as_json: Annotated[bool, Parameter(name="--json", negative="")] = False,
+    quiet: Flag = False,
+) -> int:
+    """Give an agent one task. Steps go to standard error, and the answer to standard output.
+
+    The exit code is 0 if the run passed, 1 if it did not, and 2 if it could not start.
+
+    Args:
+        task: What to do. Left out or `-`, it is read from standard input.
+        model: A name, anthropic:NAME or local:REPO. By default, AGL_MODEL.
+        write: Let it write and edit files in the workspace.
+        shell: Let it run commands. They are not confined to the workspace.
+        approval: Before it writes or executes, ask here, or pause until `agl runs approve`.
+        mcp: A JSON file of mcpServers, whose tools it may use.
+        max_steps: How many model calls it may make.
+        max_usd: How many dollars it may spend. By default, 1.
+        journal: Record the run in this file, so that it can be resumed.
+        run_id: The run to start or resume in the journal.
+        as_json: Print the result as one JSON object.
+        quiet: Print no steps.
+    """
+    if approval == "defer" and not journal:
+        raise ConfigError("--approval defer needs a place to wait in. Add --journal runs.db.")
+    if max_steps < 1:
+        raise ConfigError(f"--max-steps is 1 or more, not {max_steps}.")
+    task = _read_task(task)
+    warnings.formatwarning = lambda message, *_, **__: f"agl: {text.printable(str(message))}\n"
+    tools: list[Any] = [std_tools.calc, std_tools.read_file]
+    tools += [std_tools.list_files, std_tools.search_files]
+    tools += [std_tools.write_file, std_tools.edit_file] * write + [std_tools.shell] * shell
+    plugins = agl.Plugins(agl.Trace(), agl.Console(not quiet, file=sys.stderr), agl.Budget(max_usd))
+    if approval:
+        plugins += agl.Approval(ask=(lambda *_: agl.DEFER) if approval == "defer" else None)
+    llm = agl.LLM(model)
+    with contextlib.ExitStack() as stack:
+        if mcp:
+            tools.append(stack.enter_context(agl.MCP.from_file(mcp)))
+        loop = agl.Loop(
+            llm, tools, plugins=plugins, name="run", max_steps=max_steps, journal=journal
+        )
+        result = loop.run(task, run_id=run_id)
+    if as_json:
+        print(secrets.scrub(jsonio.encode(_summary(result)).decode()))
+    else:
+        _report(result, journal, quiet)
+    return 0 if result.passed else 1
+
+
+def _read_task(task: str | None) -> str:
+    if task == "-" or (task is None and sys.stdin and not sys.stdin.isatty()):
+        if len(data := sys.stdin.buffer.read(MAX_TASK_BYTES + 1)) > MAX_TASK_BYTES:
+            raise ConfigError(f"The task is larger than the limit of {MAX_TASK_BYTES:,} bytes.")
+        try:
+            task = text.decode(data).replace("\r\n", "\n")
+        except UnicodeError as error:
+            raise ConfigError(f"Cannot read the task: {error}.") from None
+    if not (task := text.well_formed(task or "").strip()):
+        raise ConfigError('There is no task. Try: agl run "What is 1234 * 567?"')
+    return task
+
+
+def _summary(result: agl.Result) -> dict[str, Any]:
+    run = result.run
+    return {
+        "id": run.id,
+        "status": run.status,
+        "answer": result.answer,
+        "error": error_text(result.error),
+        "pending": result.pending,
+        "steps": run.step,
+        "usage": run.usage(),
+    }
+
+
+def _report(result: agl.Result, journal: str | None, quiet: bool) -> None:
+    run, notes = result.run, []
+    if run._answer:
+        answer = secrets.scrub(run._answer)
+        print(text.printable(answer) if sys.stdout.isatty() else answer)
+    if result.pending:
+        notes.append(f"Run {run.id} waits in {journal}. Decide with agl runs approve or deny:")
+        for call in result.pending:
+            notes.append(
+                f"  {call['id']}  {call['name']} {jsonio.encode(call['arguments']).decode()}"
+            )
+        notes.append(f"Then repeat this command with --id {run.id}.")
+    elif not result.passed and (quiet or run.step == 0):  # else the box has said it
+        notes.append(f"agl: {error_text(result.error) or f'the run ended as {run.status}'}")
+    for note in notes:
+        print(text.printable(secrets.scrub(note)), file=sys.stderr)

@@ -1,0 +1,20 @@
+import pytest
+
+from agl.llms import client
+from tests.llms.wires import Wire
+
+
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setattr(client, "_FIRST_BACKOFF_S", 0.001)
+
+
+@pytest.fixture(params=["chat", "responses", "anthropic"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture(params=["plain", "streamed"])
+def wire(request, api):
+    """Each API, plain and streamed."""
+    return Wire(api, request.param == "streamed")

@@ -1,0 +1,407 @@
+"""What must hold on every API, plain and streamed."""
+
+import asyncio
+import email.utils
+import json
+import re
+import time
+
+import pytest
+
+from agl import ContextOverflow, Image, Loop, Reply, Usage, tool
+from agl.llms import client, sse, transport
+from agl.testing import Raw, ScriptedServer, tool_call
+from tests.llms.wires import Wire, said
+
+PNG = Image.from_bytes(b"\x89PNG\r\n\x1a\nabc")
+
+
+@pytest.fixture
+def echo():
+    @tool(parameters={"type": "object", "properties": {}})
+    def echo(**arguments):
+        echo.calls.append(arguments)
+        return "echoed"
+
+    echo.calls = []
+    return echo
+
+
+def test_a_tool_is_called_and_its_result_sent_back(wire, echo):
+    result, requests = wire.run(tool_call("echo", q="é"), "all done", tools=[echo])
+
+    assert (result.passed, result.answer, echo.calls) == (True, "all done", [{"q": "é"}])
+    assert wire.calls_in(requests[1]) == ([("call_1", {"q": "é"})], [("call_1", "echoed")])
+    assert requests[0].get("stream", False) is wire.stream
+
+
+@pytest.mark.parametrize("shared_id", ["c", "", None])
+def test_calls_that_share_an_id_both_run_under_ids_of_their_own(wire, echo, shared_id):
+    reply = wire.calling((shared_id, "echo", '{"n":1}'), (shared_id, "echo", '{"n":2}'))
+
+    _, requests = wire.run(reply, "done", tools=[echo])
+
+    calls, results = wire.calls_in(requests[1])
+    assert [arguments for _, arguments in calls] == [{"n": 1}, {"n": 2}]
+    assert [id_ for id_, _ in calls] == [id_ for id_, _ in results]
+    assert (len({id_ for id_, _ in calls if id_}), len(echo.calls)) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ("", {}),
+        ("  ", {}),
+        (None, {}),
+        ("null", {}),
+        ({"n": 1}, {"n": 1}),
+        (json.dumps(json.dumps({"n": 1})), {"n": 1}),
+        ('{"text": "{\\"n\\": 1}"}', {"text": '{"n": 1}'}),
+        ('{"text": "two\nlines"}', {"text": "two\nlines"}),
+        ('{"text": "a\\ud83db"}', {"text": "a\ufffdb"}),
+    ],
+)
+def test_arguments_whose_meaning_is_clear_are_accepted(wire, echo, given, meant):
+    _, requests = wire.run(wire.calling(("a", "echo", given)), "done", tools=[echo])
+
+    assert echo.calls == [meant]
+    assert wire.calls_in(requests[1])[0] == [("a", meant)]
+
+
+@pytest.mark.parametrize("finish", ["tools", "stop", "length"])
+@pytest.mark.parametrize(
+    "given",
+    ['{"path":"a.txt","text":"hel', '{"n":1}{"n":2}', "[1]", '{"n":1,"n":2}', '{"n":' * 5000],
+    ids=["cut", "glued", "a list", "two values", "too deep"],
+)
+def test_no_tool_runs_on_a_guess(wire, echo, given, finish):
+    reply = wire.calling(("a", "echo", given), finish=finish)
+
+    result, requests = wire.run(reply, "done", tools=[echo])
+
+    calls, [(_, told)] = wire.calls_in(requests[1])
+    assert (echo.calls, calls, result.passed) == ([], [("a", {})], True)
+    assert told.startswith("error: echo did not run")
+
+
+def test_a_call_cut_off_before_its_arguments_does_not_run(wire, echo):
+    wire.run(wire.calling(("a", "echo", ""), finish="length"), "done", tools=[echo])
+
+    assert echo.calls == []
+
+
+def test_the_calls_present_decide_and_not_the_finish_reason(wire, echo):
+    replies = wire.calling(("a", "echo", "{}"), finish="stop"), wire.calling(finish="tools")
+
+    result, _ = wire.run(*replies, tools=[echo])
+
+    assert (echo.calls, result.answer, result.passed) == ([{}], "hi", True)
+
+
+def test_tool_names_are_made_fit_for_the_wire_and_map_back(wire):
+    names = ["fs.read/all", "fs_read_all", "x" * 69 + "a", "x" * 69 + "b"]
+    tools = [tool(lambda name=name: name, name=name, parameters={}) for name in names]
+    offered = []
+
+    def call_each(request):
+        offered.extend(spec.get("function", spec)["name"] for spec in request.json["tools"])
+        return [tool_call(name) for name in offered]
+
+    _, requests = wire.run(call_each, "done", tools=tools)
+
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) for name in offered)
+    assert [text for _, text in wire.calls_in(requests[1])[1]] == names
+
+
+@pytest.mark.parametrize(
+    "reply", [said("half an", finish="length"), said("no", finish="refusal"), said()]
+)
+def test_a_cut_refused_or_empty_reply_never_passes(wire, reply):
+    result, _ = wire.run(lambda _: reply)
+
+    assert result.run.status == "fail"
+
+
+def test_an_error_under_http_200_is_retried_if_it_may_pass(wire):
+    result, requests = wire.run(wire.failing("overloaded_error", "busy"), "whole")
+
+    assert (result.answer, requests[0]) == ("whole", requests[1])
+    assert "The ans" not in str(result.run.messages)
+
+
+def test_an_error_under_http_200_keeps_the_servers_message(wire):
+    result, requests = wire.run(wire.failing("invalid_request_error", "no such voice"))
+
+    assert (result.run.status, len(requests)) == ("error", 1)
+    assert "no such voice" in result.answer
+
+
+@pytest.mark.parametrize("then", ["end", "drop", "hang"])
+def test_a_stream_that_dies_is_retried_and_never_passes(api, then):
+    wire = Wire(api, stream=True)
+    broken = Raw(wire.events(said("The ans wer is"))[:4], then=then)
+
+    result, requests = wire.run(
+        lambda _: broken, max_retries=1, timeout=0.3 if then == "hang" else 30
+    )
+
+    assert (result.run.status, len(requests), result.error.transient) == ("error", 2, True)
+    assert result.run.messages[-1]["role"] == "user"
+
+
+def test_pings_do_not_keep_a_silent_stream_alive(api):
+    pings = Raw([piece for _ in range(1000) for piece in (b": ping\n\n", 0.05)])
+
+    result, _ = Wire(api, stream=True).run(pings, max_retries=0, timeout=0.3)
+
+    assert "silent for 0.3 s" in result.answer
+
+
+def test_a_slow_stream_may_take_longer_than_the_time_out(api):
+    wire = Wire(api, stream=True)
+    slow = [piece for event in wire.events(said("a " * 30)) for piece in (event, 0.05)]
+
+    assert wire.run(Raw(slow), max_retries=0, timeout=1.2)[0].passed
+
+
+def test_a_retry_withdraws_the_streamed_text(api):
+    wire = Wire(api, stream=True)
+    with ScriptedServer(Raw(wire.events(said("The ans wer is"))[:4]), "whole again") as server:
+        events = list(Loop(wire.llm(server)).stream("Go."))
+
+    shown = "".join("|" if event.kind == "reset" else event.text for event in events)
+    assert re.fullmatch(r"The.*\|whole again", shown)
+
+
+def test_reasoning_goes_back_as_it_came(wire, echo):
+    thinking = Reply("", [tool_call("echo")], reasoning="let me see")
+
+    _, requests = wire.run(thinking, "done", tools=[echo])
+
+    if wire.api == "chat":
+        assert requests[1]["messages"][2]["reasoning_content"] == "let me see"
+    elif wire.api == "responses":
+        assert requests[1]["input"][1]["encrypted_content"] == "sealed"
+        assert (requests[1]["store"], requests[1]["include"]) == (
+            False,
+            ["reasoning.encrypted_content"],
+        )
+    else:
+        thought = {"type": "thinking", "thinking": "let me see", "signature": "signed"}
+        assert requests[1]["messages"][1]["content"][0] == thought
+    assert "provider_state" not in json.dumps(requests[1])
+
+
+def test_reasoning_survives_a_resume(wire, echo):
+    thinking = Reply("", [tool_call("echo")], reasoning="let me see")
+    with ScriptedServer(thinking, Raw(status=400), "done") as server:
+        loop = Loop(wire.llm(server), [echo], journal="runs.db")
+        statuses = [loop.run("Go.", run_id="x").status for _ in range(2)]
+
+    assert statuses == ["error", "pass"]
+    assert server.requests[2].json == server.requests[1].json
+    assert "let me see" in json.dumps(server.requests[2].json)
+
+
+@pytest.mark.parametrize("first_api", ["chat", "responses", "anthropic"])
+def test_a_history_continues_on_any_api(first_api, api, echo):
+    thinking = Reply("", [tool_call("echo", n=1) | {"id": "call_1"}], reasoning="let me see")
+    first, _ = Wire(first_api, False).run(thinking, "one", tools=[echo])
+    second = Wire(api, False)
+
+    with ScriptedServer("two") as server:
+        Loop(second.llm(server), [echo]).run("And?", history=first.run.messages)
+
+    request = server.requests[0].json
+    assert second.calls_in(request) == ([("call_1", {"n": 1})], [("call_1", "echoed")])
+    assert ("let me see" in json.dumps(request)) is (api == first_api)
+
+
+def test_an_edit_in_place_reaches_the_next_request(wire, echo):
+    class Editor:
+        def on_llm_request(self, run, messages):
+            if run.step == 3:
+                messages[0]["content"] = "new rules"
+                messages[2]["tool_calls"][0]["function"]["arguments"] = '{"n":0}'
+                messages[3]["content"] = "shorter"
+
+    replies = tool_call("echo", n=1), tool_call("echo", n=2), "done"
+    _, requests = wire.run(*replies, tools=[echo], loop={"plugins": Editor()})
+
+    calls, results = wire.calls_in(requests[2])
+    assert (calls[0], results[0]) == (("call_1", {"n": 0}), ("call_1", "shorter"))
+    assert "new rules" in json.dumps(requests[2])
+
+
+@pytest.mark.parametrize("dropped", [2, 3], ids=["the call", "the result"])
+def test_no_request_holds_half_of_a_pair(wire, echo, dropped):
+    class Trimmer:
+        def on_llm_request(self, run, messages):
+            if run.step == 2:
+                del messages[dropped]
+
+    _, requests = wire.run(tool_call("echo"), "done", tools=[echo], loop={"plugins": Trimmer()})
+
+    calls, results = wire.calls_in(requests[1])
+    assert [id_ for id_, _ in calls] == [id_ for id_, _ in results]
+
+
+async def test_a_conversation_continues_after_a_cancel_during_a_tool(wire):
+    began, runs = asyncio.Event(), []
+
+    async def slow():
+        began.set()
+        await asyncio.Future()
+
+    class Keep:
+        on_run_start = runs.append
+
+    with ScriptedServer([tool_call("slow"), tool_call("slow")], "done") as server:
+        loop = Loop(wire.llm(server), [slow], plugins=Keep())
+        task = asyncio.create_task(loop.arun("Go."))
+        await began.wait()
+        task.cancel()
+        await asyncio.wait([task])
+        await loop.arun("And?", history=runs[0].messages)
+
+    calls, results = wire.calls_in(server.requests[1].json)
+    assert [id_ for id_, _ in calls] == [id_ for id_, _ in results] == ["call_1", "call_2"]
+
+
+def test_images_travel_in_tasks_and_results(wire):
+    def photo():
+        return ["a cat", PNG]
+
+    _, requests = wire.run(tool_call("photo"), "done", tools=[photo], task=["What?", PNG])
+
+    assert [json.dumps(r).count(PNG.url.partition(",")[2]) for r in requests] == [1, 2]
+
+
+def test_each_token_is_priced_once_at_its_own_rate(wire):
+    reply = said("hi", usage=Usage(1000, 100, cached_tokens=800, reasoning_tokens=40))
+
+    usage = wire.run(reply, price=(2, 8, 0.5))[0].run.usage()
+
+    assert usage | {"ms": 0} == {
+        "calls": 1,
+        "prompt_tokens": 1000,
+        "cached_tokens": 800,
+        "completion_tokens": 100,
+        "reasoning_tokens": 40,
+        "total_tokens": 1100,
+        "cost_usd": 0.0016,
+        "ms": 0,
+    }
+
+
+def test_cache_writes_have_their_own_rate(wire):
+    reply = said("hi", usage=Usage(1000, 0, cached_tokens=200, cache_write_tokens=500))
+
+    assert wire.run(reply, price=(2, 8, 0.5, 4))[0].run.usage()["cost_usd"] == 0.0027
+
+
+def test_a_reply_without_usage_has_an_unknown_cost(wire):
+    assert wire.run(wire.calling())[0].run.usage()["cost_usd"] is None
+
+
+def test_a_given_price_beats_the_servers_which_beats_the_list(wire):
+    reported = said("hi", usage=Usage(1_000_000, 0, cost_usd=7.0))
+
+    assert wire.run(reported, price=(3, 0))[0].run.usage()["cost_usd"] == 3
+    assert wire.run(reported, price=None, model="gpt-4o")[0].run.usage()["cost_usd"] == 7
+
+
+@pytest.mark.parametrize(
+    ("header", "low_s", "high_s"),
+    [
+        ("0.05", 0.05, 0.055),
+        ("soon", 0, 0.001),
+        ("-3", 0, 0.001),
+        ("86400", 0.1, 0.1),
+        (None, 0.1, 0.1),
+    ],
+)
+def test_retry_after_is_honoured_up_to_a_cap(api, monkeypatch, header, low_s, high_s):
+    monkeypatch.setattr(client, "MAX_RETRY_AFTER_S", 0.1)
+    header = header or email.utils.formatdate(time.time() + 600, usegmt=True)
+    with ScriptedServer(Raw(status=429, headers={"Retry-After": header}), "hi") as server:
+        events = list(Loop(server.llm(api=api)).stream("Go."))
+
+    [retry] = [event for event in events if event.kind == "retry"]
+    assert low_s <= retry.wait_s <= high_s
+    assert events[-1].result.passed
+
+
+KEY = "sk-secret-0123456789"
+PAGE = "<!DOCTYPE html><html><title>Bad gateway</title><body>\n" + "<p>x</p>\n" * 500
+
+
+@pytest.mark.parametrize(
+    ("response", "tries", "cause"),
+    [
+        (Raw({"error": {"message": f"Incorrect key: {KEY}"}}, 401), 1, "Check the API key"),
+        (Raw({"error": {"code": "insufficient_quota", "message": "no"}}, 429), 1, "Add credit"),
+        (Raw({"error": {"message": "prompt is too long"}}, 400), 1, "context overflowed"),
+        (Raw(PAGE, 502), 3, "an HTML page, not JSON (Bad gateway)"),
+        (Raw(PAGE, 200), 1, "an HTML page"),
+        (Raw(b"", 307, {"Location": "/elsewhere"}), 1, "Redirects are not followed"),
+        (Raw({"unexpected": 1}), 3, "not valid for the"),
+        (Raw(b'{"a":' * 100_000), 3, "nested too deeply"),
+    ],
+)
+def test_a_failure_is_one_line_that_names_the_cause_and_not_the_key(wire, response, tries, cause):
+    result, requests = wire.run(lambda _: response, api_key=KEY, max_retries=2)
+
+    assert (result.run.status, len(requests)) == ("error", tries)
+    assert cause in result.answer
+    assert "\n" not in result.answer
+    assert KEY not in result.answer + repr(result.error)
+    assert isinstance(result.error, ContextOverflow) is ("overflowed" in cause)
+
+
+@pytest.mark.parametrize(
+    ("start", "piece"),
+    [(b'{"a":"', b"x"), (b"data: ", b"x"), (b"", b'data: {"type":"ping"}\n\n')],
+    ids=["a reply", "an event", "a stream"],
+)
+def test_an_endless_reply_is_refused(api, monkeypatch, start, piece):
+    monkeypatch.setattr(transport, "MAX_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(transport, "MAX_STREAM_BYTES", 2**21)
+    monkeypatch.setattr(sse, "MAX_EVENT_BYTES", 2**20)
+    endless = Raw([start, *[piece * (2**16 // len(piece))] * 200], then="hang")
+
+    result, requests = Wire(api, stream=True).run(endless)
+
+    assert "larger than the limit" in result.answer
+    assert len(requests) == 1
+
+
+def test_a_lone_surrogate_from_a_tool_or_a_task_is_replaced(wire):
+    def odd():
+        return "a\ud83db"
+
+    result, requests = wire.run(tool_call("odd"), "done", tools=[odd], task="x\udc00y")
+
+    assert result.passed
+    assert wire.calls_in(requests[1])[1] == [("call_1", "a\ufffdb")]
+
+
+def test_fallbacks_are_tried_in_order_once_retries_are_spent(wire):
+    down = Raw(status=503)
+    with ScriptedServer(down, down, Raw(status=401), "from the third") as server:
+        spares = [server.llm("second"), server.llm("third", price=(0, 0))]
+        llm = wire.llm(server, model="first", max_retries=1, fallbacks=spares)
+        events = list(Loop(llm).stream("Go."))
+
+    assert [r.json["model"] for r in server.requests] == ["first", "first", "second", "third"]
+    moves = [(event.model, event.to) for event in events if event.kind == "fallback"]
+    assert moves == [("first", "second"), ("second", "third")]
+    assert [(e.model, e.cost_usd) for e in events if e.kind == "llm"] == [("third", 0)]
+
+
+def test_one_connection_serves_every_step_and_run(wire, echo):
+    with ScriptedServer(tool_call("echo"), "one", "two") as server:
+        loop = Loop(wire.llm(server), [echo])
+        assert [loop.run("Go.").answer for _ in range(2)] == ["one", "two"]
+
+    assert len({request.connection for request in server.requests}) == 1
