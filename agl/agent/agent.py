@@ -1,0 +1,153 @@
+"""`Agent`: a `Loop` under the names of the callback style, which returns a record of its run."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Generator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Self, Unpack
+
+from agl._base.messages import Task
+from agl._base.threads import run_sync
+from agl.agent.hooks import AgentHooks
+from agl.agent.recorder import Recorder, ReplyRecorder
+from agl.agent.records import AgentEvent, AgentResult, LLMResponse, response_of
+from agl.errors import ConfigError
+from agl.journal.journal import Journal, as_journal
+from agl.llms.call import ChatModel, checked
+from agl.loop import SYSTEM, Loop, RunOptions
+from agl.plugins.approval import Ask
+from agl.tools import Tool, Toolbox, tool
+from agl.tools.toolbox import Tools
+
+
+@dataclass(eq=False)
+class Agent:
+    """A model with tools and hooks. Any number of runs may share one.
+
+    Attributes:
+        prompt: The system prompt.
+        mcps: `MCP` servers. Their tools join `tools` when the agent is made.
+        plugins: Any of a loop's, called after `hooks`.
+        max_iterations: How many times a run may call the model.
+        parallel_tool_execution: `False` runs the calls of one reply one after another.
+        description: What a parent is told when this agent is its tool.
+        metadata: Yours. Each result gets a copy.
+    """
+
+    llm: ChatModel
+    _: KW_ONLY
+    prompt: str = SYSTEM
+    tools: Tools = None
+    mcps: Tools = None
+    hooks: AgentHooks | None = None
+    plugins: object = None
+    name: str = "agent"
+    max_iterations: int = 20
+    parallel_tool_execution: bool = True
+    description: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    journal: Journal | str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        checked(self.llm)
+        if not isinstance(self.max_iterations, int) or self.max_iterations < 1:
+            raise ConfigError(f"max_iterations is a number from 1 up, not {self.max_iterations!r}.")
+        self.tools = _boxed(self.tools) + self.mcps if self.mcps else _boxed(self.tools)
+        self.journal = as_journal(self.journal)
+        self._loop = self.loop  # a mistake in the plugins shows now, and they keep their locks
+
+    @classmethod
+    def with_builtins(cls, llm: ChatModel, *, ask: Ask | None = None, **options: Any) -> Self:
+        """An agent with the workspace's files, a calculator, the time, the web, a shell and Python.
+
+        Args:
+            ask: The approval policy for `bash` and `code_execution`. By default the person at
+                the terminal is asked, and with no terminal they do not run.
+            options: Those of `Agent`. One of `tools` replaces the built-in of the same name.
+        """
+        from agl.agent.builtins import ExecutionApproval, with_builtin_tools
+
+        options["tools"] = with_builtin_tools(_boxed(options.get("tools")))
+        options["plugins"] = [options.get("plugins"), ExecutionApproval(ask)]
+        return cls(llm, **options)
+
+    @property
+    def loop(self) -> Loop:
+        """The loop that this agent is, as its attributes stand now."""
+        tools = _boxed(self.tools)
+        if not self.parallel_tool_execution:
+            serial = (tool(each, parallel=False) for each in tools)
+            tools = Toolbox(serial, max_result_chars=tools.max_result_chars)
+        return Loop(
+            self.llm,
+            tools,
+            plugins=(self.hooks, self.plugins),
+            system=self.prompt,
+            name=self.name,
+            max_steps=self.max_iterations,
+            journal=self.journal,
+        )
+
+    def run(self, task: Task, **options: Unpack[RunOptions]) -> AgentResult:
+        """Run `task` to its end, with the options of `Loop.run`. How it ended is in `metadata`."""
+        return run_sync(self.arun(task, **options))
+
+    async def arun(self, task: Task, **options: Unpack[RunOptions]) -> AgentResult:
+        """`run`, for async code."""
+        return await self._run(task, Recorder(), options)
+
+    def stream(self, task: Task, **options: Unpack[RunOptions]) -> Generator[AgentEvent]:
+        """Yield the run's events as they happen. Leaving early cancels the run."""
+        recorder = Recorder()
+        with contextlib.closing(self.loop.stream(task, **_with(recorder, options))) as events:
+            for event in events:
+                yield from recorder.news(event)
+
+    async def astream(
+        self, task: Task, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[AgentEvent]:
+        """`stream`, for async code."""
+        recorder = Recorder()
+        events = self.loop.astream(task, **_with(recorder, options))
+        async with contextlib.aclosing(events):
+            async for event in events:
+                for news in recorder.news(event):
+                    yield news
+
+    def as_tool(self, name: str | None = None, description: str = "") -> Tool[[str], Any]:
+        """This agent as a subagent of another."""
+        return self.loop.as_tool(name, description or self.description)
+
+    async def _run(self, task: Task, recorder: Recorder, options: RunOptions) -> AgentResult:
+        result = await self.loop.arun(task, **_with(recorder, options))
+        return recorder.finish(result, self.metadata)
+
+
+class AsyncAgentRuntime:
+    """An `Agent` whose `run` and `stream` are async. It takes the same arguments."""
+
+    def __init__(self, llm: ChatModel, prompt: str = SYSTEM, **options: Any) -> None:
+        self.agent = Agent(llm, prompt=prompt, **options)
+
+    async def run(
+        self, task: Task, **options: Unpack[RunOptions]
+    ) -> tuple[AgentResult, LLMResponse]:
+        """The run's record, and the model's last response, whose `content` is the output."""
+        recorder = ReplyRecorder()
+        state = await self.agent._run(task, recorder, options)
+        reply = recorder.reply
+        if reply is None or state.metadata["error"]:
+            return state, LLMResponse(state.output, metadata={"error": state.metadata["error"]})
+        return state, response_of(reply, self.agent.llm.model)
+
+    def stream(self, task: Task, **options: Unpack[RunOptions]) -> AsyncGenerator[AgentEvent]:
+        """Yield the run's events as they happen. Leaving early cancels the run."""
+        return self.agent.astream(task, **options)
+
+
+def _boxed(tools: Tools) -> Toolbox:
+    return tools if isinstance(tools, Toolbox) else Toolbox(tools)
+
+
+def _with(recorder: Recorder, options: RunOptions) -> RunOptions:
+    return {**options, "plugins": (options.get("plugins"), recorder)}
