@@ -4,6 +4,7 @@ The YAML is parsed and never constructed, so no tag runs and no alias expands.
 """
 
 import functools
+import itertools
 import json
 import re
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from agl.errors import ConfigError
 
 MAX_FRONT_MATTER_CHARS = 16_000
 MAX_DESCRIPTION_CHARS = 1024
+_MAX_DEPTH = 50
+_TOO_DEEP = "the front matter is nested too deeply. Flatten it."
 _NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 _PLAIN_FIELD = re.compile(r"([\w-]+):[ \t]+([^\s\"'\[{|>#].*)")
 
@@ -79,6 +82,9 @@ def _fields(lines: list[str], offset: int) -> dict[str, tuple[int, str | None]]:
     def line_at(index: int) -> int:
         return offset + source.count("\n", 0, index)
 
+    depths = itertools.accumulate((c in "[{") - (c in "]}") for c in source)
+    if max(depths, default=0) > _MAX_DEPTH:  # the parser takes seconds to give up on these
+        raise _Broken(offset, _TOO_DEEP)
     try:
         root = yaml.compose(source, yaml.BaseLoader)
     except yaml.MarkedYAMLError as error:
@@ -93,7 +99,7 @@ def _fields(lines: list[str], offset: int) -> dict[str, tuple[int, str | None]]:
     except (ValueError, OverflowError):
         raise _Broken(offset, "the front matter has a \\U escape that is no character.") from None
     except RecursionError:
-        raise _Broken(offset, "the front matter is nested too deeply. Flatten it.") from None
+        raise _Broken(offset, _TOO_DEEP) from None
     if root is not None and not isinstance(root, yaml.MappingNode):
         raise _Broken(line_at(root.start_mark.index), "write each field as `key: value`.")
     fields: dict[str, tuple[int, str | None]] = {}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agl._base.text import encoding_of, nearest, one_line, well_formed
 from agl.errors import ToolError
-from agl.std_tools._workspace import database_id, main_file
+from agl.std_tools._workspace import database_id, databases_of
 
 MAX_BYTES = 20_000_000
 MAX_PDF_S = 60
@@ -31,8 +31,10 @@ def load(file: Path, name: str) -> bytes:
         raise ToolError(
             f"{name} has {info.st_size:,} bytes, over the limit of {MAX_BYTES:,}. Split it."
         )
-    if database_id(main_file(file)) is not None:
+    if any(database_id(database) is not None for database in databases_of(file)):
         raise ToolError(f"{name} belongs to a SQLite database; it is not text.")
+    if not info.st_size:  # it may be locked by this process, which closing it would undo
+        return b""
     with file.open("rb") as stream:
         return stream.read(MAX_BYTES)
 

@@ -10,7 +10,7 @@ from agl._base import system
 from agl._base.text import cut, well_formed
 from agl.errors import ToolError
 from agl.std_tools._content import MAX_BYTES, is_pdf, lines_of, load, text_encoding, unix_lines
-from agl.std_tools._workspace import Workspace, explained
+from agl.std_tools._workspace import Workspace, current_workspace, explained
 from agl.tools import tool
 
 PAGE_CHARS = 45_000  # under the cut of any tool's result, so that the last line survives
@@ -140,6 +140,8 @@ def _replace(file: Path, name: str, data: bytes) -> None:
     """Put `data` in place of `file` in one step, keeping its mode and, if we may, its owner."""
     if len(data) > MAX_BYTES:
         raise _too_large(name)
+    if ".git" in (part.casefold() for part in file.relative_to(current_workspace()).parts):
+        raise ToolError(f"{name} is Git's own, and a write there can run code. Use a git command.")
     before = file.stat() if file.exists() else None
     if str(name).endswith("/") or (before and not stat.S_ISREG(before.st_mode)):
         raise ToolError(f"{name or '.'} is a folder, pipe or device. Name a regular file.")

@@ -77,7 +77,7 @@ class Workspace:
             return None
         if _is_env_name(asked) or _is_env_name(real) or self._holds_settings(real):
             return "may hold keys, so file tools never touch it. Ask the user for what you need"
-        if _is_journal(main_file(real)):
+        if any(map(_is_journal, databases_of(real))):
             return "is part of a journal, which file tools never touch"
         return None
 
@@ -103,9 +103,9 @@ def explained(verb: str, path: object) -> Iterator[None]:
         raise ToolError(f"Cannot {verb} {path}: {error}.") from error
 
 
-def main_file(path: Path) -> Path:
-    """The database that `path` would belong to, if it is named like one's companion."""
-    return Path(_COMPANION.sub("", str(path)))
+def databases_of(path: Path) -> set[Path]:
+    """The databases that `path` could be part of: itself, and one whose companion's name it has."""
+    return {path, Path(_COMPANION.sub("", str(path)))}
 
 
 def database_id(path: Path) -> int | None:
@@ -120,13 +120,17 @@ def database_id(path: Path) -> int | None:
 
     def ask(option: str) -> int:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{option}", uri=True)) as db:
+            db.execute("PRAGMA writable_schema=ON")  # or a file in mid-checkpoint reads as corrupt
             return int(db.execute("PRAGMA application_id").fetchone()[0])
 
-    found = None
-    with contextlib.suppress(sqlite3.Error):
+    try:
         found = ask("immutable=1")
         if not found and Path(f"{path}-wal").is_file():  # a young file's id is only in its log
             found = ask("mode=ro")
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN):
+            return None
+        return JOURNAL_ID  # a database that will not say what it is may be one
     return found
 
 
@@ -134,6 +138,8 @@ def _is_journal(path: Path) -> bool:
     if (found := database_id(path)) is not None:
         return found == JOURNAL_ID
     if not path.is_file():
+        return False
+    if not path.stat().st_size:  # not opened: a lock file is empty, and so is a newborn database
         return False
     with path.open("rb") as file:  # a torn journal, which SQLite will not open
         header = file.read(72)

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import sqlite3
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from agl import Loop
 from agl.errors import ToolError
 from agl.std_tools import (
     edit_file,
@@ -15,6 +17,7 @@ from agl.std_tools import (
     use_workspace,
     write_file,
 )
+from agl.testing import ScriptedLLM, tool_call
 
 
 def assert_refused(path, cause):
@@ -127,6 +130,55 @@ def test_looking_at_a_database_does_not_drop_this_process_s_locks(application_id
         assert ("a.db" in list_files()) == (application_id == 7)
         writer = subprocess.run([sys.executable, "-c", other], capture_output=True, text=True)
     assert "database is locked" in writer.stderr
+
+
+def test_a_database_with_no_page_yet_keeps_its_lock():
+    other = "import sqlite3; sqlite3.connect('a.db', timeout=0).execute('BEGIN IMMEDIATE')"
+    with contextlib.closing(sqlite3.connect("a.db", isolation_level=None)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        assert search_files("hidden").startswith("No matches.")
+        writer = subprocess.run([sys.executable, "-c", other], capture_output=True, text=True)
+    assert "database is locked" in writer.stderr
+
+
+def test_a_journal_in_mid_checkpoint_is_known_without_being_opened(monkeypatch):
+    with database("runs.db"):
+        pass
+    os.truncate("runs.db", 4096)  # its first page promises a second
+    monkeypatch.setattr(Path, "open", None)
+    assert_refused("runs.db", "journal")
+
+
+@pytest.mark.parametrize("name", ["runs.db", "my-journal"])
+def test_a_run_keeps_its_claim_while_it_looks_at_its_own_journal(name):
+    rival = (
+        "from agl import Loop; from agl.testing import ScriptedLLM;"
+        f"print(Loop(ScriptedLLM('stolen'), journal={name!r}).run('Go.', run_id='r').status)"
+    )
+
+    def snoop():
+        Path("twin").hardlink_to(f"{name}-lock")
+        for suffix in ("", "-wal", "-shm", "-lock"):
+            assert_refused(name + suffix, "journal")
+        assert search_files("hidden") == "No matches."
+        return subprocess.run([sys.executable, "-c", rival], capture_output=True, text=True).stdout
+
+    llm = ScriptedLLM(tool_call("snoop"), lambda messages: messages[-1]["content"])
+
+    assert Loop(llm, snoop, journal=name).run("Go.", run_id="r").answer == "error\n"
+
+
+def test_gits_own_files_can_be_read_but_not_written():
+    Path(".git").mkdir()
+    Path(".git/config").write_text("seen")
+    Path("shortcut").symlink_to(".git")
+    for path in (".git/hooks/pre-commit", "shortcut/config", "sub/.GIT"):
+        with pytest.raises(ToolError, match="Git's own"):
+            write_file(path, "x")
+    with pytest.raises(ToolError, match="Git's own"):
+        edit_file(".git/config", "seen", "x")
+    assert "seen" in read_file(".git/config")
+    assert write_file(".gitignore", "x").startswith("Wrote")
 
 
 def test_a_home_is_closed_but_a_workspace_below_it_is_open():
