@@ -15,10 +15,11 @@ from agl.errors import AglError, ConfigError, describe
 from agl.hooks import Plugins
 from agl.host import agent_tools, checks, outfit
 from agl.host.config import SubagentConfig
-from agl.host.current import TurnScope, bound, current_turn
+from agl.host.current import TurnScope, bound, current_turn, is_incognito
 from agl.host.kit import AnyTool, Kit
 from agl.host.space import Space
 from agl.loop import SYSTEM, Loop
+from agl.plugins.otel import Otel
 from agl.run import Paused, Run, current_run, current_site, elapsed_ms
 from agl.runner import new_run
 from agl.std_tools import use_egress, use_workspace
@@ -60,6 +61,7 @@ class Agents:
         """The loop of a background job's turn."""
         job = await space.store.db.run(space.store.background.get, turn.id)
         assert job is not None
+        turn.session_id = job.origin_session  # the session that its tools work for
         loop = self._subagent(turn.kit, self.role(turn.kit, job.subagent_type), turn.model, None)
         loop.plugins, loop.journal = turn.kit.run_plugins, space.journal
         return loop
@@ -88,7 +90,7 @@ class Agents:
         role, prompt = self.role(kit, subagent_type), checks.text("prompt", prompt)
         if parent and sum(r.name.startswith("subagent:") for r in parent._lineage()) >= MAX_DEPTH:
             raise ConfigError(f"Subagents are nested {MAX_DEPTH} deep. Do this work yourself.")
-        override = turn_model if turn_model is not None else turn and turn.model
+        override = turn.model if turn and turn_model is None else turn_model
         loop = self._subagent(kit, role, override, extra_tools)
         if not self._inside(parent):
             loop.plugins = kit.run_plugins
@@ -115,7 +117,7 @@ class Agents:
             if outcome:
                 await self._runtime.store.db.run(
                     self.record_edge,
-                    incognito=bool(turn and turn.incognito),
+                    incognito=is_incognito(),
                     to_name=role.name,
                     what=description,
                     session_id=turn.session_id if turn else "",
@@ -163,8 +165,10 @@ class Agents:
 
     @contextmanager
     def surroundings(self, kit: Kit) -> Iterator[None]:
-        """Where this host's tools may read, write and connect."""
-        with use_workspace(kit.workspace), use_egress(kit.egress):
+        """Where this host's tools may read, write and connect, and whose traces they make."""
+        turn = current_turn.get()
+        labels = Otel.scope(session_id=turn.session_id if turn else None, incognito=is_incognito())
+        with use_workspace(kit.workspace), use_egress(kit.egress), labels:
             yield
 
     def _inside(self, run: Run | None) -> bool:
@@ -196,4 +200,4 @@ class _FirstRun:
 
 
 def _state(turn: TurnScope | None) -> dict[str, Any]:
-    return turn.state() if turn else {"session_id": "", "incognito": False}
+    return turn.state() if turn else {"session_id": "", "incognito": is_incognito()}

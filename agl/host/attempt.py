@@ -11,7 +11,7 @@ from agl._base.threads import call_off_loop
 from agl.errors import JournalError, describe
 from agl.events import Event
 from agl.host import background
-from agl.host.current import TurnScope, bound, current_turn
+from agl.host.current import TurnScope, bound, current_turn, off_the_record
 from agl.host.engines import Message
 from agl.host.feed import RECHECK_S, Feed, control_channel, patiently
 from agl.host.limiter import priority
@@ -34,7 +34,12 @@ class Attempt:
         self._runtime, self._space, self._begun = runtime, space, begun
         turn = self._turn = begun.turn
         self._scope = TurnScope(
-            *(runtime.host, turn.id, turn.session_id, turn.incognito, turn.model),
+            host=runtime.host,
+            id=turn.id,
+            session_id=turn.session_id,
+            holds=turn.session_id,
+            incognito=turn.incognito,
+            model=turn.model,
             kit=runtime.loader.ready,
             attempt=turn.attempts,
             active_at=runtime.clock.now(),
@@ -50,11 +55,11 @@ class Attempt:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(bound(current_turn, self._scope))
                 stack.enter_context(bound(priority, self._turn.priority))
-                stack.enter_context(self._runtime.agents.surroundings(self._scope.kit))
+                stack.enter_context(bound(off_the_record, self._turn.incognito))
                 outcome = await self._guarded()
         except (StoreError, JournalError):  # the engine calls again, and the turn resumes
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self._stopping:
                 reason = self._scope.stop_reason
                 outcome = self._outcome("error" if reason else "canceled", error=reason)
@@ -62,7 +67,7 @@ class Attempt:
                 log.exception("The turn %s failed.", self._turn.id)
                 outcome = self._outcome("error", error=secrets.scrub(describe(error)))
         finally:
-            self._scope.ended = True
+            self._scope.holds = None
         if outcome.status == "paused":
             self._feed.add("paused", {"pending": outcome.pending})
         await self._feed.flush()
@@ -108,7 +113,8 @@ class Attempt:
         elif turn.attempts > 1:
             return Outcome("error", error=f"The host stopped during {word}, which may have run.")
         else:
-            reply, task = await call_off_loop(handler, rest, turn.session_id), turn.prompt
+            with self._runtime.agents.surroundings(self._scope.kit):
+                reply, task = await call_off_loop(handler, rest, turn.session_id), turn.prompt
         if reply is not None:
             return Outcome("pass", well_formed(str(reply)))
         await store.db.run(store.turns.change, turn, task=task)
@@ -122,7 +128,8 @@ class Attempt:
             loop = agents.lead(self._space, self._scope)
         if turn.attempts > 1:
             self._feed.add("reset", {})
-        result = await self._run_loop(loop)
+        with agents.surroundings(self._scope.kit):
+            result = await self._run_loop(loop)
         self._run = result.run
         if isinstance(result.error, StoreError | JournalError):
             raise result.error
@@ -167,7 +174,7 @@ class Attempt:
         if run := self._run:
             outcome.usage = run.usage()
             # A prompt that got no reply may be the cause, and would then fail every later turn.
-            if run.messages and (run.messages[-1].get("role") != "user" or status == "canceled"):
+            if run.messages and (status == "canceled" or any(not u.purpose for u in run._usage)):
                 outcome.messages = [m for m in run.messages if m.get("role") != "system"]
         return outcome
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from agl._base.text import cut, one_line
 from agl.host import checks
-from agl.host.current import current_turn
+from agl.host.current import current_turn, is_incognito
 from agl.host.errors import QueueFull
 from agl.host.space import Space
 from agl.knowledge.chunks import MAX_CONTENT_CHARS
@@ -71,7 +71,7 @@ class Background:
             parent_turn=turn.id if turn else "",
             model=turn.model if turn else None,
         )
-        space = runtime.space(bool(turn and turn.incognito))
+        space = runtime.space(is_incognito())
         runtime.check_engine()
         with space.store.transaction():
             if earlier := space.store.background.get(job.id):

@@ -100,7 +100,7 @@ class Bus:
         what = f"A handler of the event {payload['event']!r}"
         try:
             result = self._runtime.fresh_context().run(handler, payload)
-        except Exception:
+        except (Exception, SystemExit):
             log.exception("%s failed.", what)
         else:
             if inspect.isawaitable(result):

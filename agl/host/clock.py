@@ -22,6 +22,7 @@ class Clock:
     def call_at(self, when: float, callback: Callable[[], object]) -> Cancel:
         """Call `callback` on the running event loop at `when`. Calling the result cancels it."""
         loop = asyncio.get_running_loop()
+        handle: asyncio.TimerHandle
 
         def wait() -> asyncio.TimerHandle:
             return loop.call_later(min(when - self.now(), _LONGEST_WAIT_S), look)

@@ -38,6 +38,7 @@ class SubagentConfig:
 @dataclass(frozen=True)
 class AgentSettings:
     name: str = "agl"
+    description: str = ""
     system: str = ""
     tools: tuple[str, ...] | None = None
     workspace: str = "workspace"
@@ -93,7 +94,16 @@ class EgressSettings:
 @dataclass(frozen=True)
 class ClusterSettings:
     database_url: str = field(default="", repr=False)
+    connections: Positive = 10
     temporal_address: str = ""
+    temporal_namespace: str = "default"
+    temporal_api_key: str = field(default="", repr=False)
+    temporal_tls: bool | None = None  # by default, on if a key or a certificate is set
+    temporal_tls_ca: str = ""
+    temporal_tls_cert: str = ""
+    temporal_tls_key: str = field(default="", repr=False)
+    slots: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 32
+    heartbeat_timeout_s: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 3.0
 
 
 @dataclass(frozen=True)
@@ -121,7 +131,11 @@ _VARIABLES = {
     "model.api_base": "AGL_BASE_URL",
     "model.api": "AGL_API",
     "cluster.database_url": "AGL_DATABASE_URL",
-    "cluster.temporal_address": "AGL_TEMPORAL_ADDRESS",
+    **{
+        f"cluster.{key.name}": f"AGL_{key.name.upper()}"
+        for key in fields(ClusterSettings)
+        if key.name.startswith("temporal_")
+    },
 }
 
 
@@ -143,6 +157,7 @@ def load_config(home: Path) -> Config:
         if not isinstance(table.get("enabled", True), bool):
             raise ConfigError(f"{path}: plugins.{plugin_id}.enabled must be true or false.")
     secrets.remember(plain["cluster"].database_url)
+    secrets.remember(plain["cluster"].temporal_api_key)
     return Config(
         **plain,
         subagents=_named(raw, "subagents", SubagentConfig, path),

@@ -29,7 +29,7 @@ class TurnScope:
     active_at: float
     attempt: int  # only the latest attempt at a turn may write
     stop_reason: str = ""
-    ended: bool = False  # a task that a tool left behind still sees its turn
+    holds: str | None = None  # the queue that waits for it, until it ends
 
     def state(self) -> dict[str, Any]:
         """What a tool's `InjectedState` parameter is given."""
@@ -39,6 +39,7 @@ class TurnScope:
 running_hosts: list["Host"] = []
 host_in_use: ContextVar["Host | None"] = ContextVar("agl_host", default=None)
 current_turn: ContextVar[TurnScope | None] = ContextVar("agl_turn", default=None)
+off_the_record: ContextVar[bool] = ContextVar("agl_incognito", default=False)
 
 
 def current_host() -> "Host | None":
@@ -50,9 +51,8 @@ def current_host() -> "Host | None":
 
 
 def is_incognito() -> bool:
-    """Whether this code runs under an incognito turn."""
-    turn = current_turn.get()
-    return turn is not None and turn.incognito
+    """Whether this code runs under an incognito turn, or for an event or a goal of one."""
+    return off_the_record.get()
 
 
 def call_key() -> str:

@@ -43,6 +43,11 @@ class TurnEvent:
     kind: str
     data: dict[str, Any]
 
+    @property
+    def attempt(self) -> int:
+        """Which start of the turn it belongs to. A pause or a crash begins another."""
+        return self.seq // _ATTEMPT_SPAN
+
 
 def live_channel(turn_id: str) -> str:
     """From a turn to those who follow it: events, and changes of status."""

@@ -7,6 +7,7 @@ from agl._base import secrets
 from agl._base.text import cut
 from agl.errors import describe
 from agl.host import checks, verifiers
+from agl.host.current import bound, off_the_record
 from agl.host.space import Space
 from agl.host.verifiers import Invoker, NoObservation, VerifyContext, VerifyResult
 from agl.run import Result
@@ -111,7 +112,7 @@ class Goals:
             return
         advance(goal, seen, runtime.clock.now())
         space.store.goals.put(goal)
-        space.store.db.after_commit(lambda: self._announce(goal))
+        space.store.db.after_commit(lambda: self._announce(goal, space.incognito))
         if goal.status == "active" and not space.store.turns.is_waiting(turn.session_id, "goal"):
             runtime.turns.add(
                 turn.session_id,
@@ -122,11 +123,12 @@ class Goals:
                 incognito=turn.incognito,
             )
 
-    def _announce(self, goal: GoalState) -> None:
+    def _announce(self, goal: GoalState, incognito: bool) -> None:
         self._runtime.bus.notice("goal", session_id=goal.session_id, status=goal.status)
         if goal.status != "active":
             hook = "on_achieved" if goal.status == "achieved" else "on_failed"
-            self._runtime.call_hooks(hook, goal)
+            with bound(off_the_record, incognito):
+                self._runtime.call_hooks(hook, goal)
 
     async def _judge(self, goal: GoalState, result: Result) -> VerifyResult:
         if not result.passed:

@@ -1,6 +1,7 @@
 """The host: what a program, a server or a plugin holds to reach an agent that stays up."""
 
 import contextlib
+import inspect
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, AsyncExitStack
@@ -219,9 +220,17 @@ class Host:
         return dict(self._runtime.kit_in_use().subagents)
 
     @property
-    def commands(self) -> list[str]:
-        """The chat commands, without their slash."""
-        return sorted(["goal", *self._runtime.kit.commands])
+    def commands(self) -> dict[str, str]:
+        """The chat commands, without their slash, each with the first line of its docstring."""
+        handlers = sorted(self._runtime.kit.commands.items())
+        return {"goal": "Show, set or clear this session's goal."} | {
+            name: (inspect.getdoc(handler) or "").partition("\n")[0] for name, handler in handlers
+        }
+
+    @property
+    def verifiers(self) -> dict[str, str]:
+        """The verifiers' names, each with its description."""
+        return {name: found.description for name, found in self._runtime.kit.verifiers.items()}
 
     @property
     def routers(self) -> list[Router]:

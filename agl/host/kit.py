@@ -12,6 +12,7 @@ from typing import Any
 from agl.hooks import Plugins
 from agl.host.config import Config, SubagentConfig
 from agl.host.verifiers import Verifier
+from agl.plugins.otel import Otel
 from agl.std_tools import Egress
 from agl.tools import Tool, Toolbox
 
@@ -64,6 +65,10 @@ class Kit:
     toolbox: Toolbox = field(default_factory=Toolbox)
     run_plugins: Plugins = field(default_factory=Plugins)
     lead_plugins: Plugins = field(default_factory=Plugins)
+
+    @property
+    def otel(self) -> Otel | None:
+        return next((plugin for plugin in self.run_plugins if isinstance(plugin, Otel)), None)
 
     @property
     def tools(self) -> dict[str, AnyTool]:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from agl._base import secrets
 from agl.errors import ConfigError, describe
 from agl.host.config import Config, load_config
-from agl.host.current import bound
+from agl.host.current import bound, off_the_record
 from agl.host.engines import Message
 from agl.host.importing import Packages
 from agl.host.kit import Kit, Surface
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agl.host")
 
+REGISTER_TIMEOUT_S = 60
 STOP_TIMEOUT_S = 10
 RELOADS = "reloads"  # a channel
 
@@ -51,14 +52,16 @@ class Loader:
 
         async def in_turn() -> None:
             async with self._reloading:
-                await self.load(load_config(self._runtime.home))
+                await self._load(load_config(self._runtime.home))
             if tell_others:
                 self._runtime.engine.publish(RELOADS, {"from": self._name})
 
         # Half a reload is worse than either, and the caller may be a surface that it stops.
-        await asyncio.shield(asyncio.create_task(in_turn(), context=self._runtime.fresh_context()))
+        with bound(off_the_record, False):
+            context = self._runtime.fresh_context()
+        await asyncio.shield(asyncio.create_task(in_turn(), context=context))
 
-    async def load(self, config: Config) -> None:
+    async def _load(self, config: Config) -> None:
         """Register the plugins in place of the last load, and sweep up after those that are off."""
         runtime, outfitter = self._runtime, self._runtime.agents.outfitter
         plugins, kit = discover(runtime.home, config, self._plugin_dirs), outfitter.begin(config)
@@ -128,7 +131,7 @@ class Loader:
                 if not callable(register):
                     raise ConfigError(f"{info.path}/__init__.py defines no register(registry).")
                 if inspect.isawaitable(pending := register(registry)):
-                    await pending
+                    await _within_time(pending)
         except (Exception, SystemExit) as error:
             info.status, info.error = "failed", secrets.scrub(describe(error))
             log.exception("The plugin %r is off: %s", info.id, info.error)
@@ -145,10 +148,22 @@ class Loader:
     async def _run(self, info: PluginInfo, surface: Surface) -> Any:
         try:
             return await _call(surface.start)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             info.error = f"The surface {surface.name} failed: {secrets.scrub(describe(error))}"
             log.exception("%s", info.error)
             return None
+
+
+async def _within_time(registering: Awaitable[object]) -> None:
+    try:
+        async with asyncio.timeout(REGISTER_TIMEOUT_S) as limit:
+            await registering
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise ConfigError(
+            f"register() took over {REGISTER_TIMEOUT_S} s. Do long work in a surface."
+        ) from None
 
 
 async def _call(fn: Callable[..., Any], *args: Any) -> Any:

@@ -84,9 +84,12 @@ def set_enabled(home: Path, plugin_id: str, enabled: bool | None) -> None:
     elif document.get("plugins", {}).get(plugin_id, {}).pop("enabled", None) is None:
         return
     draft = path.with_suffix(".tmp")
-    draft.touch(mode=path.stat().st_mode if path.exists() else 0o600)
-    draft.write_text(tomlkit.dumps(document), encoding="utf-8")
-    draft.replace(path)
+    try:
+        draft.touch(mode=path.stat().st_mode if path.exists() else 0o600)
+        draft.write_text(tomlkit.dumps(document), encoding="utf-8")
+        draft.replace(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _describe(folder: Path, config: Config) -> PluginInfo:

@@ -42,9 +42,14 @@ class Models:
             lambda day, cap_usd: _DailyPurse(cap_usd, "budget.daily_usd")
         )
 
+    def main(self, settings: ModelSettings) -> ChatModel:
+        """The model that the host was given, else the one that `settings` describe."""
+        main: ChatModel = self._given or self._configured(settings)
+        return main
+
     def get(self, name: str | None = None) -> ChatModel:
         """The main model, or the one of this name on the same gateway."""
-        main: ChatModel = self._given or self._configured(self._runtime.config.model)
+        main = self.main(self._runtime.config.model)
         if not name or name == main.model:
             return main
         known = self._siblings.get(name)

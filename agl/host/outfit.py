@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from agl import std_tools
 from agl._base.text import nearest
+from agl._base.threads import in_thread
 from agl.errors import AglError, ConfigError
 from agl.hooks import DEFER, Plugins
 from agl.host import agent_tools
 from agl.host.config import FILE, Config
 from agl.host.kit import AnyTool, Kit
 from agl.host.memory import Memory, memory_tools
+from agl.llms import LLM
 from agl.plugins.approval import Approval
 from agl.plugins.budget import Budget
 from agl.plugins.compact import Compact
+from agl.plugins.otel import Otel
 from agl.plugins.skills import Skills
 from agl.run import Run
 from agl.tools import Tool, Toolbox
@@ -28,12 +31,16 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("agl.host")
 
+FLUSH_S = 2.0
 DEFAULT_TOOLS = ("memory", "task", "schedules", "goals", "watches", "calc", "time", "web")
+_NEED_VERIFIER = ("set_goal", "create_watch", "list_watches", "clear_watch")
 
 
 class Outfitter:
     def __init__(self, runtime: "Runtime", given: Plugins) -> None:
         self._runtime, self._given = runtime, given
+        if Otel.configured() and not any(isinstance(plugin, Otel) for plugin in given):
+            self._given += Otel()
         self._groups: dict[str, list[AnyTool]] = {}
         self._servers: dict[str, tuple[Mapping[str, Any], MCP]] = {}
         self._ever_connected = weakref.WeakSet[MCP]()
@@ -56,13 +63,16 @@ class Outfitter:
             raise ConfigError(
                 f"agent.workspace cannot be {kit.workspace}: {error.strerror}."
             ) from error
-        gateway = [config.model.api_base] if config.model.api_base else []
+        llm = self._runtime.models.main(config.model)
+        gateway = [llm.base_url] if isinstance(llm, LLM) and not llm._endpoint.embedded else []
         kit.egress = std_tools.Egress(config.egress.allowed_hosts or None, gateway)
         self._assemble(kit)  # so that no run is ever without its budget and approvals
         return kit
 
     async def finish(self, kit: Kit) -> None:
         """Add what depends on the host plugins. An MCP server that fails is left out."""
+        useless = (() if kit.subagents else ("task",)) + (() if kit.verifiers else _NEED_VERIFIER)
+        kit.chosen_tools = {n: t for n, t in kit.chosen_tools.items() if n not in useless}
         # A server that a reload drops is closed when the last turn that has its tools ends.
         self._servers = {n: s for n, s in self._servers.items() if kit.mcp_servers.get(n) == s[0]}
         for tools in await asyncio.gather(*map(self._connect, kit.mcp_servers.items())):
@@ -75,12 +85,16 @@ class Outfitter:
 
     async def close(self) -> None:
         await asyncio.gather(*(server.aclose() for server in self._ever_connected))
+        if otel := self._runtime.kit.otel:
+            await in_thread(otel.flush, FLUSH_S)
 
     def _assemble(self, kit: Kit) -> None:
         runtime, config = self._runtime, kit.config
         kit.toolbox = Toolbox(kit.tools.values())
+        budget = Budget(config.budget.turn_usd)
+        budget._setting = "budget.turn_usd"
         kit.run_plugins = Plugins(
-            Budget(config.budget.turn_usd),
+            budget,
             runtime.models,
             Compact(),
             Approval(config.approvals.guarded, ask=_leave_to_operator),

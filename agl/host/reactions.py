@@ -12,6 +12,7 @@ from agl._base.threads import is_async
 from agl.errors import ConfigError
 from agl.host import checks
 from agl.host.bus import Payload
+from agl.host.current import is_incognito
 from agl.store.records import Job
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Reaction:
                     runtime.scheduler.cancel(self.job_id)
 
     def _hear(self, payload: Payload) -> None:
-        if (text := self._prompt(payload)) and str(text).strip():
+        if not is_incognito() and (text := self._prompt(payload)) and str(text).strip():
             with self._lock:
                 if not self._detached:
                     scheduler, when = (

@@ -18,7 +18,7 @@ from agl.host.agents import Agents
 from agl.host.background import Background
 from agl.host.bus import Bus
 from agl.host.config import Config, load_config
-from agl.host.current import current_turn, host_in_use
+from agl.host.current import current_turn, host_in_use, is_incognito, off_the_record
 from agl.host.goals import Goals
 from agl.host.home import create_home
 from agl.host.kit import Kit
@@ -85,7 +85,7 @@ class Runtime:
         for space in self.spaces:
             await space.engine.open()
             self._open_spaces.append(space)
-        await self.loader.load(self.config)
+        await self.loader.reload(tell_others=False)
         stack.callback(self.engine.listen(RELOADS, self.loader.hear))
         for space in self.spaces:
             await space.engine.start(SpaceWork(self, space))
@@ -119,13 +119,15 @@ class Runtime:
         return self.incognito if incognito else self.stored
 
     def fresh_context(self) -> contextvars.Context:
-        """A context that belongs to this host, and to no turn or run."""
+        """A context that belongs to this host, and to no turn or run. Incognito is kept."""
         context = contextvars.Context()
         context.run(host_in_use.set, self.host)
+        context.run(off_the_record.set, is_incognito())
         return context
 
     def spawn(self, work: Awaitable[Any], what: str) -> None:
         """Start `work` on the host's loop, from any thread. Its failure is only logged."""
+        context = self.fresh_context()
 
         async def contained() -> None:
             try:
@@ -138,7 +140,7 @@ class Runtime:
             _close(work)  # if it was cancelled before it began
 
         def start() -> None:
-            task = self._loop.create_task(contained(), context=self.fresh_context())
+            task = self._loop.create_task(contained(), context=context)
             self.tasks.add(task)
             task.add_done_callback(ended)
 

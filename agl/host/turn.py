@@ -44,6 +44,11 @@ class Turn:
         return self._record
 
     @property
+    def last_known(self) -> TurnRecord:
+        """The record as it was last read, which costs no trip to the store."""
+        return self._record
+
+    @property
     def status(self) -> str:
         """`queued`, `running`, `paused`, `canceled`, or how its run ended, such as `pass`."""
         return self.record.status

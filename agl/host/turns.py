@@ -17,7 +17,7 @@ from agl.host.feed import control_channel, live_channel
 from agl.host.scheduler import session_prefix
 from agl.host.space import Space
 from agl.host.verifiers import VerifyResult
-from agl.store.records import BackgroundJob, GoalState, TurnRecord
+from agl.store.records import BackgroundJob, GoalState, Session, TurnRecord
 
 if TYPE_CHECKING:
     from agl.host.runtime import Runtime
@@ -67,11 +67,7 @@ class Turns:
     def refuse_to_wait_in(self, session_id: str) -> None:
         """A turn that waited for a later one of its own session would wait for ever."""
         turn = current_turn.get()
-        if (
-            turn
-            and not turn.ended
-            and (turn.host, turn.session_id) == (self._runtime.host, session_id)
-        ):
+        if turn and turn.host is self._runtime.host and turn.holds == session_id:
             raise Conflict(
                 f"This code runs in a turn of {session_id!r}, so it cannot wait for the next one. "
                 "Use host.submit or sdk.run_in_session."
@@ -222,6 +218,14 @@ class Turns:
             self._announce(space, turn)
         space.engine.run_session(turn.session_id)
 
+    def retitle(self, session_id: str, title: str) -> Session | None:
+        renamed = None
+        for space in reversed(self._runtime.spaces):
+            if session := space.store.sessions.get(session_id):
+                space.store.sessions.change(renamed := session, title=title)
+                self._runtime.bus.notice("session", id=session_id)
+        return renamed
+
     def delete_session(self, session_id: str) -> bool:
         """Forget a session: its turns and their journals, its history and its goal."""
         spaces, existed = self._runtime.spaces, False
@@ -240,6 +244,8 @@ class Turns:
                         self._runtime.watches.clear(watch.id)
             for turn_id in turn_ids:
                 space.journal.delete(turn_id)
+        if existed:
+            self._runtime.bus.notice("session", id=session_id)
         return existed
 
     def _close(self, space: Space, turn: TurnRecord, outcome: Outcome) -> None:

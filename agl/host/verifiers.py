@@ -84,7 +84,7 @@ async def observe(runtime: "Runtime", spec: dict[str, Any], context: VerifyConte
         if not hasattr(result, "met"):
             raise TypeError(f"it returned {checks.shown(result)}, not a VerifyResult")
         return VerifyResult(bool(result.met), _text(result.reason), _text(result.evidence))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         cause = f"no answer in {TIMEOUT_S} s" if limit.expired() else secrets.scrub(describe(error))
         log.warning("The verifier %s failed: %s", name, cause)
         raise NoObservation(f"The verifier {name} failed: {cause}") from error

@@ -3,14 +3,15 @@
 A `page` takes `limit`, and as `after` the `next` of the page before. A `get` raises `NotFound`.
 """
 
-import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from agl._base.messages import Message
 from agl._base.text import nearest, one_line
 from agl.host import checks
+from agl.host.config import load_config
 from agl.host.errors import NotFound
+from agl.host.feed import TurnEvent
 from agl.host.manifests import PluginInfo, set_enabled
 from agl.host.scheduler import ACTIVITY
 from agl.host.turn import Turn
@@ -61,21 +62,25 @@ class _View:
 
 
 class Sessions(_View):
-    async def page(self, *, limit: int = 50, after: str | None = None) -> Page[Session]:
-        """The most recently used first. Incognito ones are never listed."""
-        return await self._run(self._store.sessions.page, {}, limit, after)
+    async def page(
+        self, *, incognito: bool = False, limit: int = 50, after: str | None = None
+    ) -> Page[Session]:
+        """The most recently used first: the stored ones, or this process's incognito ones."""
+        return await self._run(self._runtime.space(incognito).store.sessions.page, {}, limit, after)
 
-    async def get(self, session_id: str) -> Session:
-        return await self._get("session", self._store.sessions.get, session_id)
+    async def get(self, session_id: str, *, incognito: bool = False) -> Session:
+        sessions = self._runtime.space(incognito).store.sessions
+        return await self._get("session", sessions.get, session_id)
 
     async def history(self, session_id: str) -> list[Message]:
         """The messages that the session's next turn starts from."""
         return await self._by_id(self._store.sessions.history, session_id) or []
 
     async def rename(self, session_id: str, title: str) -> Session:
-        session, title = await self.get(session_id), one_line(checks.text("title", title), 200)
-        await self._run(lambda: self._store.sessions.change(session, title=title))
-        return session
+        title = one_line(checks.text("title", title), 200)
+        return await self._get(
+            "session", lambda id_: self._runtime.turns.retitle(id_, title), session_id
+        )
 
     async def delete(self, session_id: str) -> bool:
         """Forget a session, with its turns, goal, and the schedules and watches that it made."""
@@ -88,18 +93,21 @@ class Turns(_View):
         *,
         session_id: str | None = None,
         status: str | None = None,
+        origin: str | None = None,
         incognito: bool = False,
         limit: int = 50,
         after: str | None = None,
     ) -> Page[TurnRecord]:
         """The newest first."""
         turns = self._runtime.space(incognito).store.turns
-        return await self._run(
-            turns.page, _only(session_id=session_id, status=status), limit, after
-        )
+        equal = _only(session_id=session_id, status=status, origin=origin)
+        return await self._run(turns.page, equal, limit, after)
 
     async def get(self, turn_id: str) -> Turn:
-        return Turn(self._runtime, await self._get("turn", self._runtime.turns.find, turn_id))
+        return Turn(self._runtime, await self.record(turn_id))
+
+    async def record(self, turn_id: str) -> TurnRecord:
+        return await self._get("turn", self._runtime.turns.find, turn_id)
 
     async def paused(self) -> list[TurnRecord]:
         """The turns that wait for `host.decide`, the oldest first."""
@@ -107,15 +115,15 @@ class Turns(_View):
         found = [await self._run(space.store.turns.paused, MAX_PAGE) for space in spaces]
         return sorted((turn for turns in found for turn in turns), key=lambda t: t.created_at)
 
-    async def trace(self, turn_id: str) -> list[dict[str, Any]]:
-        """A turn's events so far as the lines of a trace, with long texts cut."""
+    async def events(self, turn_id: str, after: int = 0) -> list[TurnEvent]:
+        """A turn's events so far, without `end`."""
         turn = await self.get(turn_id)
-        async with contextlib.aclosing(turn.events(follow=False)) as events:
-            return [
-                {"v": FORMAT_VERSION, "kind": event.kind, **event.data}
-                async for event in events
-                if "ts" in event.data
-            ]
+        return [event async for event in turn.events(after, follow=False) if event.kind != "end"]
+
+    async def trace(self, turn_id: str) -> list[dict[str, Any]]:
+        """The same as the lines of a trace, with long texts cut."""
+        events = await self.events(turn_id)
+        return [{"v": FORMAT_VERSION, "kind": e.kind, **e.data} for e in events if "ts" in e.data]
 
 
 class Jobs(_View):
@@ -153,6 +161,15 @@ class Watches(_View):
     async def get(self, watch_id: str) -> Watch:
         return await self._get("watch", self._store.watches.get, watch_id)
 
+    async def create(self, *, condition: str, verifier: str, **options: Any) -> Watch:
+        """`sdk.create_watch`, but it raises."""
+        create = self._runtime.watches.create
+        return await self._run(lambda: create(condition=condition, verifier=verifier, **options))
+
+    async def update(self, watch_id: str, **fields: Any) -> Watch:
+        """`sdk.update_watch`, but it raises."""
+        return await self._by_id(self._runtime.watches.update, watch_id, fields)
+
     async def clear(self, watch_id: str) -> bool:
         return await self._by_id(self._runtime.watches.clear, watch_id)
 
@@ -188,6 +205,13 @@ class Background(_View):
     async def get(self, job_id: str) -> BackgroundJob:
         return await self._get("background job", self._runtime.background.find, job_id)
 
+    async def spawn(
+        self, prompt: str, *, subagent_type: str, origin_session: str, label: str | None = None
+    ) -> BackgroundJob:
+        """`sdk.spawn_background`, but it raises."""
+        spawn = self._runtime.background.spawn
+        return await self._run(spawn, prompt, subagent_type, origin_session, label)
+
     async def cancel(self, job_id: str) -> bool:
         """`False` if the job is unknown or has ended."""
         return await self._by_id(self._runtime.background.cancel, job_id)
@@ -209,10 +233,16 @@ class Metrics(_View):
 
 class Ledger(_View):
     async def page(
-        self, *, session_id: str | None = None, limit: int = 50, after: str | None = None
+        self,
+        *,
+        session_id: str | None = None,
+        outcome: str | None = None,
+        limit: int = 50,
+        after: str | None = None,
     ) -> Page[Delegation]:
         """The newest first."""
-        return await self._run(self._store.ledger.page, _only(session_id=session_id), limit, after)
+        equal = _only(session_id=session_id, outcome=outcome)
+        return await self._run(self._store.ledger.page, equal, limit, after)
 
     async def totals(self) -> list[dict[str, Any]]:
         """For each delegate: `edges`, `failed`, the known `cost_usd`, and `unknown_cost_edges`."""
@@ -244,6 +274,7 @@ class HostPlugins(_View):
         return await self._switch(plugin_id, False)
 
     async def _switch(self, plugin_id: str, enabled: bool) -> PluginInfo:
+        load_config(self._host.home)  # a file with a mistake is left as it is
         set_enabled(self._host.home, self.get(plugin_id).id, enabled)
         await self._host.reload()
         return self.get(plugin_id)

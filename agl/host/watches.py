@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from agl._base.text import cut, nearest
 from agl.errors import ConfigError
 from agl.host import checks
+from agl.host.errors import Conflict, NotFound
 from agl.host.scheduler import ACTIVITY
 from agl.host.verifiers import (
     Invoker,
@@ -130,9 +131,9 @@ class Watches:
         with self._store.transaction():
             watch = self._store.watches.get(checks.identifier("watch_id", watch_id))
             if watch is None:
-                raise ConfigError(f"There is no watch {watch_id!r}. list_watches() shows the ids.")
+                raise NotFound(f"There is no watch {watch_id!r}. list_watches() shows the ids.")
             if watch.finished_at is not None:
-                raise ConfigError(f"The watch {watch_id!r} is {watch.status}. Create a new one.")
+                raise Conflict(f"The watch {watch_id!r} is {watch.status}. Create a new one.")
             watch = replace(watch, **fields)
             self._save(watch)
         return watch

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 SWEEP_S = 600
 SWEEP_BATCH = 200
+INCOGNITO_KEPT_S = 24 * 3600
 
 
 class SpaceWork:
@@ -63,6 +64,8 @@ class SpaceWork:
         store, journal, now = self._space.store, self._space.journal, self._runtime.clock.now()
         days = 0 if self._space.incognito else self._runtime.config.retention.journal_days
         store.metrics.age_out(now)
+        if self._space.incognito:
+            store.forget_idle_sessions(now - INCOGNITO_KEPT_S)
         old = store.turns.to_sweep(now - days * 86400, SWEEP_BATCH)
         for turn_id in old:
             try:

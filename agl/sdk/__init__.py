@@ -26,6 +26,7 @@ from agl.sdk.schedules import (
     run_in_session,
     schedule_recurring,
 )
+from agl.sdk.tracing import trace_attributes, trace_run
 from agl.sdk.watches import (
     clear_watch,
     create_watch,
@@ -66,6 +67,8 @@ __all__ = [
     "start_goal_loop",
     "stop_goal_loop",
     "subagent_types",
+    "trace_attributes",
+    "trace_run",
     "turn_info",
     "turn_stop_reason",
     "update_watch",

@@ -54,6 +54,17 @@ class Store:
         """
         return self.db.transaction(lock="host")
 
+    def forget_idle_sessions(self, since: float) -> None:
+        """Erase the sessions, with their background jobs, in which nothing has happened `since`."""
+        with self.transaction():
+            for (session_id,) in self.db.rows(
+                "SELECT session_id FROM turns GROUP BY session_id"
+                " HAVING max(finished_at) < ? AND min(swept) = 1",
+                since,
+            ):
+                self.sessions.erase(session_id)
+            self.db.execute("DELETE FROM background WHERE finished_at < ?", since)
+
     def replace_plugin_ids(self, found: set[str]) -> set[str]:
         """Note which host plugins are installed, and return the ones that no longer are."""
         with self.transaction():

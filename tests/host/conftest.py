@@ -11,9 +11,10 @@ import pytest
 
 from agl.host import Clock, manifests
 from agl.testing import HostHarness
+from tests.services import CLUSTER, POSTGRES
 
-STORES = ["embedded"]
-BACKENDS = [*STORES]
+STORES = ["embedded", POSTGRES]
+BACKENDS = ["embedded", CLUSTER]
 
 
 def pytest_generate_tests(metafunc):
@@ -23,9 +24,14 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def backend(request):
+def backend(request, monkeypatch):
     """Points every host of this test at a fresh store and engine, through `AGL_*` variables."""
-    return getattr(request, "param", "embedded")
+    name = getattr(request, "param", "embedded")
+    if name != "embedded":
+        monkeypatch.setenv("AGL_DATABASE_URL", request.getfixturevalue("database_url"))
+    if name == "cluster":
+        monkeypatch.setenv("AGL_TEMPORAL_ADDRESS", request.getfixturevalue("temporal_address"))
+    return name
 
 
 @pytest.fixture(autouse=True)
