@@ -2,17 +2,29 @@
 
 from agl.knowledge.chunks import Chunk, Hit, Page
 from agl.knowledge.embedders import Embedder, LocalEmbedder
+from agl.knowledge.gateway import GatewayEmbedder
+from agl.knowledge.index import Index
 from agl.knowledge.knowledge import Knowledge
+from agl.knowledge.postgres import PostgresIndex
 from agl.knowledge.schema import MIGRATIONS
 from agl.knowledge.sqlite import SqliteIndex
+from agl.store import Database
 
 __all__ = [
     "MIGRATIONS",
     "Chunk",
     "Embedder",
+    "GatewayEmbedder",
     "Hit",
     "Knowledge",
     "LocalEmbedder",
     "Page",
+    "PostgresIndex",
     "SqliteIndex",
+    "index_in",
 ]
+
+
+def index_in(db: Database) -> Index:
+    """The index that suits a database."""
+    return PostgresIndex(db) if db.dialect == "postgres" else SqliteIndex(db)

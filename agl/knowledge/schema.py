@@ -41,5 +41,26 @@ MIGRATIONS: list[Migration] = [
             )"""
         },
         {"sqlite": "CREATE INDEX knowledge_vectors_by_space ON knowledge_vectors (space, seq)"},
+        {"postgres": "CREATE EXTENSION IF NOT EXISTS vector"},
+        {
+            # A long chunk takes several rows.
+            "postgres": """CREATE TABLE knowledge_terms (
+                chunk_id BIGINT NOT NULL REFERENCES knowledge ON DELETE CASCADE,
+                terms TSVECTOR NOT NULL
+            )"""
+        },
+        {"postgres": "CREATE INDEX knowledge_terms_by_chunk ON knowledge_terms (chunk_id)"},
+        {
+            "postgres": """CREATE INDEX knowledge_terms_by_word ON knowledge_terms
+                USING gin (terms) WITH (fastupdate = off)"""
+        },
+        {
+            "postgres": """CREATE TABLE knowledge_vectors (
+                chunk_id BIGINT NOT NULL REFERENCES knowledge ON DELETE CASCADE,
+                space TEXT NOT NULL,
+                vector VECTOR NOT NULL,
+                PRIMARY KEY (chunk_id, space)
+            )"""
+        },
     ],
 ]

@@ -9,11 +9,11 @@ import threading
 import time
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 from agl.knowledge.chunks import Chunk
 from agl.knowledge.index import Filter, Vector
+from agl.knowledge.rows import FIELDS, ChunkRows, condition_of
 from agl.store.database import Database
 
 if TYPE_CHECKING:
@@ -25,25 +25,13 @@ _LOAD_BATCH = 500  # small, because turning rows into arrays holds the interpret
 _DELETE_BATCH = 100
 
 _LISTED = "(SELECT value FROM json_each(?))"
-_FIELDS = [field.name for field in fields(Chunk) if field.name != "tier"]
-_COLUMNS = ", ".join(_FIELDS)
-_CONDITIONS = {
-    "domain": "domain = ?",
-    "epoch": "epoch = ?",
-    "delivery_policy": "delivery_policy = ?",
-    "review_state": "review_state = ?",
-    "live_at": "review_state != 'rejected' AND (expires_at IS NULL OR expires_at > ?)",
-    "created_before": "created_at < ?",
-    "id": "id = ?",
-    "id_below": "id < ?",
-}
 
 
-class SqliteIndex:
+class SqliteIndex(ChunkRows):
     """An `Index` in a database that has had `MIGRATIONS`."""
 
     def __init__(self, db: Database) -> None:
-        self._db = db
+        super().__init__(db)
         self._loading = threading.Lock()
         self._matrix: Matrix | None = None
         self._space = ""
@@ -51,12 +39,12 @@ class SqliteIndex:
         self._deleted = 0  # chunks that the matrix may still hold
 
     def insert(self, chunk: Chunk, terms: Sequence[str], *, unique: bool) -> int:
-        digest, values = chunk.digest, [getattr(chunk, name) for name in _FIELDS[1:]]
+        digest, values = chunk.digest, [getattr(chunk, name) for name in FIELDS[1:]]
         with self._db.transaction(lock="knowledge"):
             if unique and (twin := self._twin(chunk, digest)):
                 return twin
             chunk_id: int = self._db.value(
-                f"INSERT INTO knowledge (digest, {', '.join(_FIELDS[1:])})"
+                f"INSERT INTO knowledge (digest, {', '.join(FIELDS[1:])})"
                 f" VALUES (?{', ?' * len(values)}) RETURNING id",
                 digest,
                 *values,
@@ -76,20 +64,8 @@ class SqliteIndex:
         )
         return twin
 
-    def select(self, where: Filter, limit: int) -> list[Chunk]:
-        condition, params = _sql(where)
-        return self._chunks(f"WHERE {condition} ORDER BY id DESC LIMIT ?", *params, limit)
-
-    def domains(self) -> dict[str, int]:
-        return dict(self._db.rows("SELECT domain, count(*) FROM knowledge GROUP BY 1 ORDER BY 1"))
-
-    def review(self, where: Filter, state: str) -> int:
-        condition, params = _sql(where)
-        sql = f"UPDATE knowledge SET review_state = ? WHERE {condition}"
-        return self._db.execute(sql, state, *params)
-
     def delete(self, where: Filter) -> int:
-        condition, params = _sql(where)
+        condition, params = condition_of(where)
         count = self._delete_in_pieces(
             f"SELECT id FROM knowledge WHERE {condition}",
             params,
@@ -133,7 +109,7 @@ class SqliteIndex:
             either = " OR ".join(f'"{term}"' for term in terms)
             return " AND ".join([f"({either})", *_labels(where)])
 
-        condition, params = _sql(where)
+        condition, params = condition_of(where)
         if len(nominating) < len(scoring):
             # The plus keeps SQLite from running the outer match again for each id.
             condition += (
@@ -186,13 +162,6 @@ class SqliteIndex:
             [(space, pack(vector), chunk_id) for chunk_id, vector in vectors.items()],
         )
 
-    def unembedded(self, space: str, after: int, limit: int) -> list[Chunk]:
-        return self._chunks(
-            "WHERE id > ? AND NOT EXISTS (SELECT 1 FROM knowledge_vectors"
-            " WHERE chunk_id = id AND space = ?) ORDER BY id LIMIT ?",
-            *(after, space, limit),
-        )
-
     def drop_other_spaces(self, space: str) -> None:
         others = "SELECT seq FROM knowledge_vectors WHERE space < ? OR space > ?"
         self._delete_in_pieces(others, [space, space], {"knowledge_vectors": "seq"})
@@ -213,7 +182,7 @@ class SqliteIndex:
         return count
 
     def _in_order(self, ids: list[int], where: Filter) -> list[Chunk]:
-        condition, params = _sql(where)
+        condition, params = condition_of(where)
         chunks = self._chunks(
             f"NOT INDEXED WHERE id IN {_LISTED} AND {condition}",
             json.dumps(ids),
@@ -221,15 +190,6 @@ class SqliteIndex:
         )
         by_id = {chunk.id: chunk for chunk in chunks}
         return [by_id[chunk_id] for chunk_id in ids if chunk_id in by_id]
-
-    def _chunks(self, clauses: str, *params: Any) -> list[Chunk]:
-        rows = self._db.rows(f"SELECT {_COLUMNS} FROM knowledge {clauses}", *params)
-        return [Chunk(**dict(zip(_FIELDS, row, strict=True))) for row in rows]
-
-
-def _sql(where: Filter) -> tuple[str, list[Any]]:
-    given = {sql: v for name, sql in _CONDITIONS.items() if (v := getattr(where, name)) is not None}
-    return " AND ".join(given) or "TRUE", list(given.values())
 
 
 def _labels(of: Chunk | Filter) -> list[str]:

@@ -1,19 +1,29 @@
+import functools
+
 import pytest
 
-from agl.knowledge import MIGRATIONS, Knowledge, SqliteIndex
+from agl.knowledge import MIGRATIONS, Knowledge, index_in
 from agl.store import SqliteDatabase, migrate
+from agl.store.postgres import PostgresDatabase
 from tests.knowledge.aids import Clock, Topics
+from tests.services import POSTGRES
 
 
-@pytest.fixture
-def open_index(tmp_path):
+@pytest.fixture(params=["sqlite", POSTGRES])
+def open_index(request, tmp_path):
     """Opens a named store. Opening one twice is what a second process does."""
     opened = []
+    if request.param == "postgres":
+        new_database = request.getfixturevalue("new_database")
+        url_of = functools.cache(lambda name: new_database())
 
     def open_index(name="home"):
-        opened.append(db := SqliteDatabase(tmp_path / f"{name}.db"))
+        if request.param == "postgres":
+            opened.append(db := PostgresDatabase(url_of(name)))
+        else:
+            opened.append(db := SqliteDatabase(tmp_path / f"{name}.db"))
         migrate(db, {"knowledge": MIGRATIONS})
-        return SqliteIndex(db)
+        return index_in(db)
 
     yield open_index
     for db in opened:

@@ -1,0 +1,54 @@
+"""What every index does in the same SQL: reading chunks by a filter, and reviewing them."""
+
+from dataclasses import fields
+from typing import Any
+
+from agl.knowledge.chunks import Chunk
+from agl.knowledge.index import Filter
+from agl.store.database import Database
+
+FIELDS = [field.name for field in fields(Chunk) if field.name != "tier"]
+_COLUMNS = ", ".join(FIELDS)
+_CONDITIONS = {
+    "domain": "domain = ?",
+    "epoch": "epoch = ?",
+    "delivery_policy": "delivery_policy = ?",
+    "review_state": "review_state = ?",
+    "live_at": "review_state != 'rejected' AND (expires_at IS NULL OR expires_at > ?)",
+    "created_before": "created_at < ?",
+    "id": "id = ?",
+    "id_below": "id < ?",
+}
+
+
+class ChunkRows:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def select(self, where: Filter, limit: int) -> list[Chunk]:
+        condition, params = condition_of(where)
+        return self._chunks(f"WHERE {condition} ORDER BY id DESC LIMIT ?", *params, limit)
+
+    def domains(self) -> dict[str, int]:
+        return dict(self._db.rows("SELECT domain, count(*) FROM knowledge GROUP BY 1 ORDER BY 1"))
+
+    def review(self, where: Filter, state: str) -> int:
+        condition, params = condition_of(where)
+        sql = f"UPDATE knowledge SET review_state = ? WHERE {condition}"
+        return self._db.execute(sql, state, *params)
+
+    def unembedded(self, space: str, after: int, limit: int) -> list[Chunk]:
+        return self._chunks(
+            "WHERE id > ? AND NOT EXISTS (SELECT 1 FROM knowledge_vectors"
+            " WHERE chunk_id = id AND space = ?) ORDER BY id LIMIT ?",
+            *(after, space, limit),
+        )
+
+    def _chunks(self, clauses: str, *params: Any) -> list[Chunk]:
+        rows = self._db.rows(f"SELECT {_COLUMNS} FROM knowledge {clauses}", *params)
+        return [Chunk(**dict(zip(FIELDS, row, strict=True))) for row in rows]
+
+
+def condition_of(where: Filter) -> tuple[str, list[Any]]:
+    given = {sql: v for name, sql in _CONDITIONS.items() if (v := getattr(where, name)) is not None}
+    return " AND ".join(given) or "TRUE", list(given.values())
