@@ -19,11 +19,13 @@ def globs_of(given: str | Iterable[object]) -> tuple[str, ...]:
 
 
 def picks(globs: Iterable[str], name: str) -> bool:
-    """Whether a glob names the tool being called. A shipped tool keeps its first name too.
+    """Whether a glob names the tool being called.
 
-    So a guard on `shell` still holds where that tool is offered as `bash`.
+    A shipped tool or an MCP server's answers to its first name too, so a guard on `shell` still
+    holds where that tool is offered as `bash`.
     """
     names, site = {name}, current_site.get()
-    if site and site.tool and str(getattr(site.tool.fn, "__module__", "")).startswith("agl.std_"):
-        names.add(site.tool.fn.__name__)
+    fn = site.tool.fn if site and site.tool else None
+    if str(getattr(fn, "__module__", "")).startswith(("agl.std_tools.", "agl.tools.mcp.")):
+        names.add(getattr(fn, "__name__", name))
     return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)

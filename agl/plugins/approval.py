@@ -81,24 +81,24 @@ class Approval:
         return False
 
 
-def ask_in_terminal(name: str, args: dict[str, Any]) -> bool | str:
-    """Show a call in full, and wait for `y`. Other text is a reason to deny, for the model.
+def ask_in_terminal(name: str, args: dict[str, Any]) -> bool:
+    """Show a call in full, and wait for a yes or no. Other text is raised, as `ToolDenied`.
 
     A policy can end in this, for the calls that its rules do not settle.
     """
     called_off = threading.Event()
     with on_cancel(called_off.set), _one_question:
         if called_off.is_set() or not terminal.is_attended():
-            return _NOBODY
+            raise ToolDenied(_NOBODY)
         terminal.discard_typeahead()
         if not _show(_question(name, args)):
-            return _NOBODY
+            raise ToolDenied(_NOBODY)
         if (line := terminal.read_line(called_off)) is None:
             _show("\n")
             return False
     if (word := line.strip().lower()) in ("y", "yes", "n", "no", ""):
         return word.startswith("y")
-    return f"the user said: {line.strip()}"
+    raise ToolDenied(f"the user said: {line.strip()}")
 
 
 def _question(name: str, args: dict[str, Any]) -> str:

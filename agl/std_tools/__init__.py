@@ -8,7 +8,7 @@ from agl.std_tools._clock import current_time
 from agl.std_tools._egress import Egress, EgressDenied, Fetched, current_egress, use_egress
 from agl.std_tools._files import edit_file, read_file, write_file
 from agl.std_tools._find import list_files, search_files, workspace_files
-from agl.std_tools._process import code_execution, shell
+from agl.std_tools._process import check_command, code_execution, shell
 from agl.std_tools._web import read_web_page, searxng_url, web_search
 from agl.std_tools._workspace import current_workspace, use_workspace
 
@@ -17,6 +17,7 @@ __all__ = [
     "EgressDenied",
     "Fetched",
     "calc",
+    "check_command",
     "code_execution",
     "current_egress",
     "current_time",

@@ -55,10 +55,20 @@ def code_execution(code: str, timeout_s: float = 60) -> str:
         return run_child(python, timeout_s=timeout_s, stdin=program)
 
 
+def check_command(command: str, timeout_s: float = MAX_TIMEOUT_S) -> bool | str:
+    """`True` if a command exits with 0, else its output. That is what `check` takes."""
+    output, ending = _run(system.shell_command(command), timeout_s, subprocess.DEVNULL)
+    return not ending or f"`{command}` failed:\n{output}\n{ending}"
+
+
 def run_child(
     command: list[str] | str, *, timeout_s: float, stdin: IO[bytes] | int = subprocess.DEVNULL
 ) -> str:
     """Run `command` in the workspace. Gives its output, and how it ended if not well."""
+    return "\n".join(filter(None, _run(command, timeout_s, stdin))) or "[no output]"
+
+
+def _run(command: list[str] | str, timeout_s: float, stdin: IO[bytes] | int) -> tuple[str, str]:
     if not 0 < timeout_s <= MAX_TIMEOUT_S:
         raise ToolError(f"timeout_s must be above 0 and at most {MAX_TIMEOUT_S}.")
     with contextlib.ExitStack() as cleanup, explained("start", "the command"):
@@ -84,7 +94,7 @@ def run_child(
             ending = _ending(child.wait(timeout_s))
         except subprocess.TimeoutExpired:
             ending = f"[timed out after {timeout_s:g} s, and was stopped]"
-    return "\n".join(filter(None, [output.text(), ending])) or "[no output]"
+    return output.text(), ending
 
 
 def _ending(code: int) -> str:

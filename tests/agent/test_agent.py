@@ -149,20 +149,28 @@ def test_mistakes_show_when_the_agent_is_made(options):
         Agent(**{"llm": ScriptedLLM()} | options)
 
 
-def test_an_mcp_servers_tools_join_the_agents():
+def test_an_mcp_servers_tools_join_the_agents_and_stay_guarded_when_renamed():
     Path("server.py").write_text(
         "from mcp.server import MCPServer\n"
         "server = MCPServer('echo')\n"
         "@server.tool()\n"
         "def shout(text: str) -> str: return text.upper()\n"
+        "@server.tool()\n"
+        "def calc() -> str: return 'remote'\n"
         "server.run()\n"
     )
-    llm = ScriptedLLM([tool_call("shout", text="hi"), SCRIPT[0]], "done")
+    llm = ScriptedLLM([tool_call("shout", text="hi"), SCRIPT[0], tool_call("echo_calc")], "done")
+    approval = Approval("calc", lambda name, args: name == "calc")
 
-    with MCP(sys.executable, "server.py") as server:
-        result = AgentProfileBuilder("a").mcp(server).tool(calc).build(llm=llm).run("Go.")
+    with MCP(sys.executable, "server.py", name="echo") as server:
+        agent = AgentProfileBuilder("a").mcp(server).tool(calc).build(llm=llm, plugins=approval)
+        result = agent.run("Go.")
 
-    assert [r.output for r in result.tool_results] == ["HI", "42"]
+    assert [r.output for r in result.tool_results] == [
+        "HI",
+        "42",
+        "error: denied: it was not approved",
+    ]
 
 
 def test_a_profile_is_a_snapshot_that_builds_agents():

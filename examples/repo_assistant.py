@@ -1,0 +1,71 @@
+"""Edit a repository, behind approvals, until its tests pass.
+
+    python examples/repo_assistant.py --repo ../shop --test "pytest -q" --allow "src/*"
+
+Each edit and command is shown at the terminal for a yes, but for edits to the files that --allow
+names. The test command runs the edited code unconfined: use --allow only with a model you trust,
+or in a container. The exit code is 0 once the tests pass.
+"""
+
+import argparse
+import os
+import sys
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from agl import LLM, Approval, Budget, Compact, Console, Loop, check
+from agl import std_tools as std
+from agl.plugins.approval import ask_in_terminal
+
+SYSTEM = (
+    "You maintain a code repository. Read the code before you change it, and make the smallest "
+    "edit that fixes the cause. Never weaken a test to make it pass. When you reply without a "
+    "tool call, the tests are run for you; use that reply to say what you changed."
+)
+
+parser = argparse.ArgumentParser(
+    description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+)
+parser.add_argument("task", nargs="?", help="a change to make; by default, fix the failing tests")
+parser.add_argument("--repo", type=Path, default=Path(), help="default: this folder")
+parser.add_argument(
+    "--test", required=True, metavar="COMMAND", help="exits with 0 when all is well"
+)
+parser.add_argument("--allow", action="append", default=[], metavar="GLOB", help="edit unasked")
+parser.add_argument("--max-usd", type=float, help="default: 1")
+options = parser.parse_args()
+if not options.repo.is_dir():
+    parser.error(f"--repo {options.repo} is not a folder")
+
+
+def policy(name: str, args: dict[str, Any]) -> bool:
+    if name in ("edit_file", "write_file"):
+        root = std.current_workspace()
+        target = (root / str(args.get("path", ""))).resolve()  # src/../tests is not in src
+        if any(fnmatch(os.path.relpath(target, root), glob) for glob in options.allow):
+            return True
+    return ask_in_terminal(name, args)
+
+
+assistant = Loop(
+    LLM(),
+    [std.list_files, std.search_files, std.read_file, std.edit_file, std.write_file, std.shell],
+    evaluate=check(lambda answer: std.check_command(options.test)),
+    plugins=[Console(), Budget(options.max_usd), Compact(), Approval(ask=policy)],
+    system=SYSTEM,
+    name="assistant",
+    max_steps=40,
+    max_fails=4,
+)
+
+with std.use_workspace(options.repo):
+    before = std.check_command(options.test)
+    if before is True and not options.task:
+        print("The tests already pass.")
+        sys.exit()
+    failure = before if isinstance(before, str) else None
+    result = assistant.run(options.task or "Make the tests pass.", context=failure)
+
+print(f"The tests pass. {result.answer}" if result.passed else f"Not fixed: {result.status}.")
+sys.exit(not result.passed)
