@@ -77,13 +77,14 @@ def new_run(
 async def supervise(run: Run, life: Life, journal: Journal | None) -> None:
     """Take `run` from its start to its end."""
     tokens = current_run.set(run), current_site.set(None)
-    began, claim, lived = time.perf_counter(), None, False
+    began, claim, opened = time.perf_counter(), None, False
     try:
         if journal and run._tape is None and not run._replaying:
             run._tape = await _claim(journal, run)
             claim = run._tape.reel.claim
-        if run._tape is None or not await _open(run, run._tape, life):
-            lived = True
+        finished = run._tape is not None and await _open(run, run._tape, life)
+        opened = True
+        if not finished:
             await _live(run, life, began)
     except Exception as error:
         _stop(run, error)
@@ -93,7 +94,7 @@ async def supervise(run: Run, life: Life, journal: Journal | None) -> None:
         run._scratch.clear()
         if claim:
             try:
-                await claim.release(run.status if lived else None)
+                await claim.release(run.status if opened else None)
             except JournalError as error:
                 _stop(run, error)
 
@@ -101,7 +102,12 @@ async def supervise(run: Run, life: Life, journal: Journal | None) -> None:
 async def _claim(journal: Journal, run: Run) -> Tape:
     while not run._named and journal._backend.records(run.id):  # a generated id never resumes
         run.id = run._text_fields["run"] = Run("", "", "").id
-    claim = await journal._backend.claim(run.id, run.name)
+    try:
+        claim = await journal._backend.claim(run.id, run.name)
+    except JournalError:  # any number of callers may fetch a finished run's result at once
+        if "end" in (tape := Tape(Reel(run.id, journal._backend.records(run.id)))):
+            return tape
+        raise
     try:
         return Tape(Reel(run.id, claim.records, claim))
     except BaseException:
@@ -118,7 +124,7 @@ async def _open(run: Run, tape: Tape, life: Life) -> bool:
     finished = life.reopen(opening, ending)
     run.resumed = not run._replaying
     run._usage = list(tape.reel.spent.get(tape.prefix, ()))  # the runs above have their share
-    if finished:
+    if finished and ending:
         run.status, run.step, run.ms = ending["status"], ending["step"], ending["ms"]
     return finished
 
@@ -143,11 +149,17 @@ async def _live(run: Run, life: Life, began: float) -> None:
             _stop(run, error)
 
 
+def status_after(error: BaseException) -> Status:
+    if isinstance(error, Paused):
+        return "paused"
+    return "budget" if isinstance(error, BudgetExceeded) else "error"
+
+
 def _stop(run: Run, error: BaseException) -> None:
     if isinstance(error, Paused):
         run.status, run._pending = "paused", error.pending
     elif run._error is None:  # the first cause is the one worth reading
-        run.status, run._error = "budget" if isinstance(error, BudgetExceeded) else "error", error
+        run.status, run._error = status_after(error), error
 
 
 async def closing_hooks(run: Run, hook: str, *args: Any) -> None:

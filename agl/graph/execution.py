@@ -1,17 +1,17 @@
 """One run of a graph: wave after wave, until no node is waiting."""
 
-import inspect
-import time
-from collections.abc import Awaitable, Hashable
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agl._base.threads import together
+from agl._base.threads import call_off_loop, together
 from agl.errors import BudgetExceeded, GraphError, JournalError
-from agl.graph.nodes import Node, Outcome
-from agl.graph.state import State, as_stored, changes, merge
+from agl.graph.nodes import Outcome, slug
+from agl.graph.records import as_stored, changed_graph
+from agl.graph.state import State, changes, merge, snapshot
+from agl.graph.visit import Visit
 from agl.graph.wiring import END, START, Route, Wiring
-from agl.run import Paused, Run, Status, ToolCall, elapsed_ms
+from agl.run import Paused, Run, Status, ToolCall
 from agl.runner import closing_hooks, error_text, lineage_fields
 
 if TYPE_CHECKING:
@@ -44,6 +44,8 @@ class GraphResult:
 
 
 class Execution:
+    """A graph's `Life`. `has_state` is whether a state was given, to compare on a resume."""
+
     def __init__(
         self,
         graph: "Graph",
@@ -59,6 +61,7 @@ class Execution:
         self._wiring = wiring
         self._has_state = has_state
         self._path: list[str] = []
+        self._visits: Counter[str] = Counter()
         self._failing: set[str] = set()  # loops whose latest run did not pass
         self._is_part = is_part  # of a parent graph
 
@@ -75,71 +78,41 @@ class Execution:
         return "fail" if self._failing else "pass"
 
     async def _run_wave(self, wave: list[str]) -> None:
-        await self.run._wait_for_reader()
-        ends: dict[str, Outcome | Exception] = {}
-        visits = [self._visit(self._graph._nodes[name], ends) for name in wave]
-        await (visits[0] if len(visits) == 1 else together(visits))
-        writes, stops = [], []
+        run, graph = self.run, self._graph
+        await run._wait_for_reader()
+        visits = []
         for name in wave:
-            if not isinstance(end := ends[name], Paused):
-                self._path.append(name)
-            if isinstance(end, Outcome):
-                writes += [(name, updates) for updates in end.writes]
-                (self._failing.discard if end.passed else self._failing.add)(name)
+            self._visits[name] += 1
+            visits.append(Visit(graph, run, graph._nodes[name], self._key(name)))
+        await (visits[0].make() if len(wave) == 1 else together(v.make() for v in visits))
+
+        writes: list[tuple[str, State]] = []
+        failures: list[BaseException] = []
+        pending: list[ToolCall] = []
+        for visit in visits:
+            if isinstance(visit.end, Paused):
+                pending += visit.end.pending
+                continue
+            self._path.append(visit.name)
+            if isinstance(visit.end, Outcome):
+                writes += [(visit.name, updates) for updates in visit.end.writes]
+                (self._failing.discard if visit.end.passed else self._failing.add)(visit.name)
             else:
-                stops.append(end)
-        merge(self.run.state, writes, self._graph.reducers)
+                failures.append(visit.end)
+        try:
+            merge(run.state, writes, graph.reducers)
+        except Exception as failure:
+            failures.append(failure)
         if self._is_part:
             self.writes += [updates for _, updates in writes]
-        if failures := [stop for stop in stops if not isinstance(stop, Paused)]:
+        if failures:  # a fault says more than a spent budget does
             raise next((f for f in failures if not isinstance(f, BudgetExceeded)), failures[0])
-        if stops:
-            raise Paused(
-                [call for stop in stops if isinstance(stop, Paused) for call in stop.pending]
-            )
+        if pending:
+            raise Paused(pending)
 
-    async def _visit(self, node: Node, ends: dict[str, Outcome | Exception]) -> None:
-        run, graph, name = self.run, self._graph, node.name
-        tape, key = run._tape, f"{run.step}.{node.slug}"
-        if tape and (record := tape.get(f"node:{key}")):
-            ends[name] = Outcome(record["writes"], record["passed"])
-            return
-        unfinished: list[Awaitable[Any]] = []  # async `on_event` hooks; `_emit` cannot await
-
-        def emit(kind: str, /, **fields: Any) -> None:
-            run.emit(kind, **fields | {"graph": run.name, "node": name, "run": run.id})
-            for hook in run._hooks.named["on_event"]:
-                if inspect.isawaitable(value := hook.begin(graph, name, kind, fields)):
-                    unfinished.append(hook.finish(value))
-
-        run.emit("node_start", graph=run.name, node=name, wave=run.step)
-        began, out, error = time.perf_counter(), {}, None
-        try:
-            await run._hooks.fire("on_node_start", graph, name, run.state)
-            try:
-                outcome = await node.outcome(run, key, emit)
-            finally:
-                for pending in unfinished:
-                    await pending
-            if tape:
-                outcome.writes = [
-                    as_stored(w, f"The output of node {name!r}") for w in outcome.writes
-                ]
-                await tape.put(f"node:{key}", {"writes": outcome.writes, "passed": outcome.passed})
-            ends[name] = outcome
-            out = {k: v for updates in outcome.writes for k, v in updates.items()}
-        except Paused as paused:
-            ends[name] = paused
-        except Exception as failure:
-            failure.add_note(f"in node {name!r} of graph {run.name!r}")
-            ends[name] = error = failure
-        ms = elapsed_ms(began)
-        fields = {"ms": ms, "error": error_text(error), "keys": list(out)}
-        run.emit("node_end", graph=run.name, node=name, wave=run.step, **fields)
-        try:
-            await run._hooks.fire("on_node_end", graph, name, out, error, ms)
-        except Exception as failure:
-            ends[name] = error or failure
+    def _key(self, name: str) -> str:
+        """By visit and not by wave, so that adding a node to a paused graph repeats no other."""
+        return f"{slug(name)}.{self._visits[name]}"
 
     async def _successors(self, wave: list[str]) -> set[str]:
         following: set[str] = set()
@@ -152,17 +125,22 @@ class Execution:
 
     async def _follow(self, source: str, index: int, route: Route) -> list[str]:
         run = self.run
-        slug = source if source == START else self._graph._nodes[source].slug
-        tape, key = run._tape, f"route:{run.step}.{slug}.{index}"
+        tape, key = run._tape, f"route:{self._key(source)}.{index}"
         if tape and key in tape:
-            return list(tape.get(key))
-        choice = route.choose(dict(run.state))
-        choice = await choice if inspect.isawaitable(choice) else choice
+            recorded: list[str] = tape.get(key)
+            if gone := [t for t in recorded if t != END and t not in self._graph._nodes]:
+                raise changed_graph(f"it had a node {gone[0]!r}")
+            return recorded
+        try:
+            choice = await call_off_loop(route.choose, snapshot(run.state))
+        except Exception as failure:
+            failure.add_note(f"in the router after {source!r} of graph {run.name!r}")
+            raise
         labels = choice if isinstance(choice, list) else [choice]
         for label in labels:
-            if not (isinstance(label, Hashable) and label in route.targets):
+            if not route.has(label):
                 raise GraphError(
-                    f"The router after {source!r} returned {label!r}, but its labels are "
+                    f"The router after {source!r} returned {label!r:.80}, but its labels are "
                     f"{', '.join(map(repr, route.targets))}."
                 )
         targets = [route.targets[label] for label in labels]
@@ -186,11 +164,15 @@ class Execution:
         run = self.run
         if self._is_part:
             return False
-        given = as_stored(run.state, "The starting state")
-        if "graph_state" not in opening or (self._has_state and given != opening["graph_state"]):
+        if "graph_state" not in opening or opening["name"] != run.name:
             raise JournalError(
-                f"Run {run.id!r} was started with another task or state. Repeat that state, or "
-                "pass none, to resume it; or choose another run_id."
+                f"Run {run.id!r} belongs to {opening['name']!r}, not to the graph {run.name!r}. "
+                "Choose another run_id."
+            )
+        if self._has_state and as_stored(run.state, "The starting state") != opening["graph_state"]:
+            raise JournalError(
+                f"Run {run.id!r} was started with another state. Repeat that state, or pass "
+                "none, to resume it; or choose another run_id."
             )
         run.state = opening["graph_state"]
         if ending:

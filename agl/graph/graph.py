@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
 from agl import events
-from agl._base import jsonio
-from agl._base.threads import run_sync
+from agl._base.threads import is_async, run_sync
 from agl.errors import GraphError
 from agl.events import Channel, Event
 from agl.graph.execution import Execution, GraphResult
 from agl.graph.nodes import LoopNode, MapNode, Node, Outcome, stop_with
-from agl.graph.state import Reducer, State, changes
+from agl.graph.state import EMIT, Reducer, State, changes, snapshot
 from agl.graph.wiring import END, START, Edge, Route, Wiring, mermaid
 from agl.hooks import Plugins
 from agl.journal.journal import Journal, as_journal
@@ -50,9 +49,12 @@ class Graph:
     ) -> None:
         self.name = name
         self.reducers = dict(reducers or {})
+        for key, reducer in self.reducers.items():
+            if not callable(reducer) or is_async(reducer):
+                raise GraphError(f"The reducer of {key!r} must be a plain fn(current, written).")
         self.plugins = Plugins(plugins)
         self.journal = as_journal(journal)
-        self._max_waves = max_waves
+        self.max_waves = max_waves
         self._nodes: dict[str, Node] = {}
         self._edges: dict[str, list[str]] = {}
         self._routes: dict[str, list[Route]] = {}
@@ -64,7 +66,9 @@ class Graph:
         return len(self._nodes) + 100 if self._max_waves is None else self._max_waves
 
     @max_waves.setter
-    def max_waves(self, limit: int) -> None:
+    def max_waves(self, limit: int | None) -> None:
+        if not (limit is None or (isinstance(limit, int) and limit > 0)):
+            raise GraphError(f"max_waves is a whole number of 1 or more, not {limit!r}.")
         self._max_waves = limit
 
     def node(
@@ -75,7 +79,12 @@ class Graph:
         retries: int = 0,
         timeout: float | None = None,
     ) -> Self:
-        """Add `fn(state) -> updates` (plain or async), a `loop.as_node(...)`, or another graph."""
+        """Add `fn(state) -> updates` (plain or async), a `loop.as_node(...)`, or another graph.
+
+        Args:
+            retries: Further tries after an error or a time-out.
+            timeout: Seconds for each try. A plain function's thread is left to finish unheard.
+        """
         if isinstance(fn, Graph):
             return self._add(_GraphNode(name, fn, retries, timeout, self.reducers))
         return self._add(Node(name, fn, retries, timeout))
@@ -95,12 +104,15 @@ class Graph:
 
         At most `limit` items run at once. A `loop.as_node(...)` finds its item as `{item}`.
         """
-        if limit is not None and limit < 1:
-            raise GraphError(f"Map {name!r} needs a limit of 1 or more.")
+        if not (limit is None or (isinstance(limit, int) and limit > 0)):
+            raise GraphError(f"Map {name!r} needs a limit of 1 or more, not {limit!r}.")
+        if isinstance(fn, Graph):
+            raise GraphError(f"Map {name!r} takes no graph. Pass a function that runs it.")
         return self._add(MapNode(name, fn, retries, timeout, over, out, limit or 2**31))
 
     def edge(self, source: str, target: str) -> Self:
         """After `source`, run `target`."""
+        _check_names(source, target)
         if target not in self._edges.setdefault(source, []):
             self._edges[source].append(target)
         self._wiring = None
@@ -114,11 +126,19 @@ class Graph:
     ) -> Self:
         """After `source`, go where `router(state)` says: one label, or a list of them.
 
-        `targets` maps labels to nodes, or lists nodes that are their own labels. A plain
-        router runs inline, so it should be quick.
+        `targets` maps labels to nodes, or lists nodes that are their own labels.
         """
+        if not callable(router) or isinstance(targets, str) or not isinstance(targets, Iterable):
+            raise GraphError(
+                f"The route after {source!r} needs a function of the state, then a dict of "
+                "labels to nodes or a list of nodes."
+            )
+        names = list(targets.values() if isinstance(targets, Mapping) else targets)
+        if not names:
+            raise GraphError(f"The route after {source!r} leads nowhere. Give it a target.")
+        _check_names(source, *names)
         table: dict[Hashable, str]
-        table = dict(targets) if isinstance(targets, Mapping) else {t: t for t in targets}
+        table = dict(targets) if isinstance(targets, Mapping) else {name: name for name in names}
         self._routes.setdefault(source, []).append(Route(router, table))
         self._wiring = None
         return self
@@ -157,7 +177,8 @@ class Graph:
         return f"Graph({self.name!r})"
 
     def _add(self, node: Node) -> Self:
-        if node.name in (*self._nodes, START, END):
+        _check_names(node.name)
+        if node.name in self._nodes or node.name in (START, END):
             raise GraphError(f"Graph {self.name!r} already has a node {node.name!r}. Rename one.")
         if not (callable(node.fn) or isinstance(node.fn, LoopNode) or node.type == "graph"):
             raise GraphError(
@@ -193,11 +214,24 @@ class Graph:
     ) -> GraphResult:
         wiring = self._checked()
         groups = self.plugins, Plugins(plugins)
-        start = jsonio.clone(dict(state or {}))
+        if not (state is None or isinstance(state, Mapping)):
+            raise GraphError(f"A graph starts from a dict, such as {{'task': {state!r:.40}}}.")
+        start = snapshot({key: value for key, value in (state or {}).items() if key != EMIT})
         run = new_run(self.name, "", "", *groups, state=start, run_id=run_id, channel=channel)
         execution = Execution(self, wiring, run, has_state=state is not None)
-        await supervise(run, execution, as_journal(journal) or self.journal)
+        given = as_journal(journal)
+        try:
+            await supervise(run, execution, given or self.journal)
+        finally:
+            if given and given is not journal:  # opened for this run alone
+                given.close()
         return execution.result()
+
+
+def _check_names(*names: object) -> None:
+    for name in names:
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise GraphError(f"A node is named by one line of text, not by {name!r:.60}.")
 
 
 @dataclass

@@ -1,20 +1,20 @@
 """The kinds of node. Each turns the state into an `Outcome`, with retries and a time-out."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
-from urllib.parse import quote
+from dataclasses import dataclass
+from typing import Any
 
-from agl._base import jsonio
 from agl._base.messages import Task
 from agl._base.threads import call_off_loop, together
 from agl.errors import BudgetExceeded, GraphError, JournalError
-from agl.graph.state import EMIT, State, as_stored, updates_from
+from agl.graph.records import as_stored
+from agl.graph.state import EMIT, State, snapshot, updates_from
 from agl.run import Paused, Result, Run, Site, current_site
 from agl.runner import error_text, raise_if_stopped
 
-T = TypeVar("T")
+_KEY_SYNTAX = re.compile("[%/:#~]")
 _FIRST_BACKOFF_S = 0.1
 _MAX_BACKOFF_S = 10.0
 
@@ -23,6 +23,10 @@ _MAX_BACKOFF_S = 10.0
 class Outcome:
     writes: list[State]  # more than one only for a graph, whose writes each meet our reducers
     passed: bool = True
+    error: BaseException | None = None  # of a loop, which is worth a retry but stops nothing
+
+
+Attempt = Callable[[], Awaitable[Outcome]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,19 +42,25 @@ class LoopNode:
         result = await self.arun(task, state={k: v for k, v in state.items() if k != EMIT})
         stop_with(result.run)
         summary = {"id": result.run.id, "status": result.status, "usage": result.run.usage()}
-        return Outcome([{self.out: result.answer, f"{self.out}_run": summary}], result.passed)
+        updates = {self.out: result.answer, f"{self.out}_run": summary}
+        return Outcome([updates], result.passed, result.error)
 
     def _task(self, node: str, state: State) -> Task:
         if callable(self.task):
             return self.task(state)
         try:
             return self.task.format_map(state)
-        except (KeyError, IndexError, ValueError) as error:
+        except (LookupError, AttributeError, TypeError, ValueError) as error:
             keys = ", ".join(sorted(str(key) for key in state if key != EMIT)) or "none"
             raise GraphError(
                 f"Node {node!r} cannot fill in its task ({type(error).__name__}: {error}). "
                 f"The state's keys are: {keys}. For a literal brace, write it twice."
             ) from None
+
+
+def slug(name: str) -> str:
+    """A node's name as a part of a journal key or a child's id."""
+    return name if name.isidentifier() else _KEY_SYNTAX.sub(lambda m: f"%{ord(m[0]):02X}", name)
 
 
 def stop_with(child: Run) -> None:
@@ -68,10 +78,18 @@ class Node:
     fn: Any
     retries: int
     timeout: float | None
-    slug: str = field(init=False)  # the name, as a part of a journal key
 
     def __post_init__(self) -> None:
-        self.slug = quote(self.name, safe="")
+        if not (isinstance(self.retries, int) and self.retries >= 0):
+            raise GraphError(
+                f"Node {self.name!r} needs retries of 0 or more, not {self.retries!r}."
+            )
+        if not (
+            self.timeout is None or (isinstance(self.timeout, int | float) and self.timeout > 0)
+        ):
+            raise GraphError(
+                f"Node {self.name!r} needs a timeout of more than 0 seconds, not {self.timeout!r}."
+            )
 
     @property
     def type(self) -> str:
@@ -79,34 +97,50 @@ class Node:
 
     async def outcome(self, run: Run, key: str, emit: Callable[..., None]) -> Outcome:
         async def once() -> Outcome:
-            state = jsonio.clone(run.state)  # so that a node's edits reach no sibling
+            state = snapshot(run.state)  # so that a node's edits reach no sibling
             state[EMIT] = emit
             if isinstance(self.fn, LoopNode):
                 return await self.fn.outcome(self.name, state)
-            return Outcome(
-                [updates_from(self.name, await call_off_loop(self.fn, state), run.state)]
-            )
+            returned = await self._call(state)
+            return Outcome([updates_from(self.name, returned, run.state)])
 
         return await self._persist(run, key, once)
 
-    async def _persist(self, run: Run, key: str, once: Callable[[], Awaitable[T]]) -> T:
-        attempt = 0
+    async def _call(self, *args: Any) -> Any:
+        """Call the user's function. Only a cancel of the run, or Ctrl-C, gets past the graph."""
+        try:
+            return await call_off_loop(self.fn, *args)
+        except SystemExit as error:
+            raise GraphError(f"Node {self.name!r} called exit({error.code!r}).") from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise GraphError(f"What node {self.name!r} was waiting for was cancelled.") from error
+
+    async def _persist(self, run: Run, key: str, once: Attempt) -> Outcome:
+        """Try up to `retries` more times. In a journal, a loop or a graph goes on where it was."""
+        attempt, wait_s = 0, _FIRST_BACKOFF_S
         while True:
+            attempt += 1
             token = current_site.set(Site(key, node=self.name))
             try:
-                return await (once() if self.timeout is None else self._in_time(once))
+                outcome = await (once() if self.timeout is None else self._in_time(once))
+                if (error := outcome.error) is None or attempt > self.retries:
+                    return outcome
             except (Paused, BudgetExceeded, JournalError):
                 raise
-            except Exception as error:
-                if (attempt := attempt + 1) > self.retries:
+            except Exception as failure:
+                if attempt > self.retries:
                     raise
-                fields = {"node": self.name, "attempt": attempt, "error": error_text(error)}
-                run.emit("node_retry", graph=run.name, **fields)
+                error = failure
             finally:
                 current_site.reset(token)
-            await asyncio.sleep(min(_FIRST_BACKOFF_S * 2 ** (attempt - 1), _MAX_BACKOFF_S))
+            fields = {"node": self.name, "attempt": attempt, "error": error_text(error)}
+            run.emit("node_retry", graph=run.name, **fields)
+            await asyncio.sleep(wait_s)
+            wait_s = min(2 * wait_s, _MAX_BACKOFF_S)
 
-    async def _in_time(self, once: Callable[[], Awaitable[T]]) -> T:
+    async def _in_time(self, once: Attempt) -> Outcome:
         try:
             async with asyncio.timeout(self.timeout) as deadline:
                 return await once()
@@ -129,11 +163,10 @@ class MapNode(Node):
         return "map"
 
     async def outcome(self, run: Run, key: str, emit: Callable[..., None]) -> Outcome:
-        state = jsonio.clone(run.state) | {EMIT: emit}
+        state = snapshot(run.state) | {EMIT: emit}
         if not isinstance(items := state.get(self.over), list | tuple):
-            raise GraphError(
-                f"Map {self.name!r} needs a list under {self.over!r}, not {items!r:.60}."
-            )
+            found = f"it holds {items!r:.60}" if self.over in state else "there is no such key"
+            raise GraphError(f"Map {self.name!r} needs a list under {self.over!r}, but {found}.")
         results: list[Any] = [None] * len(items)
         todo = list(reversed(range(len(items))))
         pending: dict[int, list[Any]] = {}
@@ -145,27 +178,34 @@ class MapNode(Node):
                     results[index] = await self._item(run, f"{key}#{index}", items[index], state)
                 except Paused as paused:  # the other items may have questions too
                     pending[index] = paused.pending
-                except Exception:
+                except Exception as failure:
                     todo.clear()
+                    failure.add_note(f"at {self.over}[{index}]")
                     raise
 
         await together(work() for _ in range(min(self.limit, len(items))))
         if pending:
             raise Paused([call for index in sorted(pending) for call in pending[index]])
-        values = [result["value"] for result in results]
-        return Outcome([{self.out: values}], all(result["passed"] for result in results))
+        updates = {self.out: [result["value"] for result in results]}
+        if isinstance(self.fn, LoopNode):
+            updates[f"{self.out}_run"] = [result["run"] for result in results]
+        return Outcome([updates], all(result["passed"] for result in results))
 
     async def _item(self, run: Run, key: str, item: Any, state: State) -> dict[str, Any]:
-        async def once() -> dict[str, Any]:
+        async def once() -> Outcome:
             if not isinstance(self.fn, LoopNode):
-                return {"value": await call_off_loop(self.fn, item, dict(state)), "passed": True}
+                return Outcome([{"value": await self._call(snapshot(item), dict(state))}])
             outcome = await self.fn.outcome(self.name, state | {"item": item})
-            return {"value": outcome.writes[0][self.fn.out], "passed": outcome.passed}
+            answer, summary = outcome.writes[0].values()
+            outcome.writes = [{"value": answer, "run": summary}]
+            return outcome
 
         if run._tape and (recorded := run._tape.get(f"item:{key}")):
             return dict(recorded)
-        result = await self._persist(run, key, once)
+        outcome = await self._persist(run, key, once)
+        result = outcome.writes[0] | {"passed": outcome.passed}
         if run._tape:
-            result["value"] = as_stored({self.out: result["value"]}, f"Map {self.name!r}")[self.out]
+            owner = f"The output of map {self.name!r}"
+            result["value"] = as_stored({self.out: result["value"]}, owner)[self.out]
             await run._tape.put(f"item:{key}", result)
         return result

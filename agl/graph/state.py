@@ -1,15 +1,25 @@
 """A graph's state: what a node reads, and how a wave's writes become the next state."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from agl._base import jsonio
-from agl.errors import GraphError, JournalError
-from agl.journal.tape import unstorable
+from agl.errors import GraphError, describe
 
 State = dict[str, Any]
 Reducer = Callable[[Any, Any], Any]
 EMIT = "_emit"
+_ATOMS = frozenset({str, int, float, bool, type(None)})
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of the dicts, lists and sets in `value`. Every other object is shared."""
+    kind = type(value)
+    if kind is dict:
+        return {k: v if type(v) in _ATOMS else snapshot(v) for k, v in value.items()}
+    if kind is list:
+        return [item if type(item) in _ATOMS else snapshot(item) for item in value]
+    return copy.copy(value) if isinstance(value, dict | list | set) else value
 
 
 def same(a: Any, b: Any) -> bool:
@@ -37,18 +47,6 @@ def updates_from(node: str, returned: Any, before: State) -> State:
     return changes(before, returned) if EMIT in returned else dict(returned)
 
 
-def as_stored(updates: State, owner: str) -> State:
-    """`updates` as a resumed run would read them, so that both runs see the same."""
-    for key, value in updates.items():
-        if problem := unstorable({key: value}):
-            raise JournalError(
-                f"{owner} has {problem} under the key {key!r}, which the journal cannot store. "
-                "Use text, numbers, booleans, None, lists and dicts."
-            )
-    stored: State = jsonio.decode(jsonio.encode(updates))
-    return stored
-
-
 def merge(state: State, writes: list[tuple[str, State]], reducers: dict[str, Reducer]) -> None:
     """Apply one wave's writes, given in node order. A conflict changes nothing."""
     merged: State = {}
@@ -57,10 +55,10 @@ def merge(state: State, writes: list[tuple[str, State]], reducers: dict[str, Red
         for key, value in updates.items():
             if key in reducers:
                 if key not in merged and key not in state:
-                    merged[key] = jsonio.clone(value)
+                    merged[key] = snapshot(value)
                 else:  # on a copy, in case the reducer works in place
-                    so_far = merged[key] if key in merged else jsonio.clone(state[key])
-                    merged[key] = reducers[key](so_far, value)
+                    so_far = merged[key] if key in merged else snapshot(state[key])
+                    merged[key] = _reduce(reducers[key], so_far, value, key, node)
             elif len(writes) == 1 or not (key in state and same(state[key], value)):
                 if key in merged and not same(merged[key], value):
                     raise GraphError(
@@ -69,3 +67,15 @@ def merge(state: State, writes: list[tuple[str, State]], reducers: dict[str, Red
                     )
                 merged[key], writers[key] = value, node
     state.update(merged)
+
+
+def _reduce(reducer: Reducer, so_far: Any, value: Any, key: str, node: str) -> Any:
+    try:
+        merged = reducer(so_far, value)
+    except Exception as error:
+        raise GraphError(
+            f"The reducer of {key!r} failed on what node {node!r} wrote: {describe(error)}"
+        ) from error
+    if merged is None and so_far is not None and value is not None:  # as `list.extend` does
+        raise GraphError(f"The reducer of {key!r} returned None. Return the merged value.")
+    return merged

@@ -22,6 +22,12 @@ class Route:
     choose: Callable[[dict[str, Any]], Any]
     targets: dict[Hashable, str]
 
+    def has(self, label: Any) -> bool:
+        try:
+            return label in self.targets
+        except TypeError:  # unhashable
+            return False
+
 
 class Wiring:
     def __init__(self, graph: str, nodes: Iterable[str], edges: list[Edge]) -> None:
@@ -29,11 +35,16 @@ class Wiring:
         self._sources: dict[str, set[str]] = {node: set() for node in self._order}
         following: dict[str, set[str]] = {node: set() for node in (START, *self._order)}
         for source, target, _ in edges:
-            for name, known in ((source, following), (target, {*self._order, END})):
-                if name not in known:
+            if source == END or target == START:
+                raise GraphError(
+                    f"Graph {graph!r} has an edge {source!r} -> {target!r}, but nothing follows "
+                    "END or leads to START. For a cycle, name the first node."
+                )
+            for name in (source, target):
+                if name != END and name not in following:
                     raise GraphError(
                         f"Graph {graph!r} has an edge {source!r} -> {target!r}, but no node "
-                        f"{name!r}.{nearest(str(name), self._order)} Add it with node()."
+                        f"{name!r}.{nearest(name, self._order)} Add it with node()."
                     )
             if target != END:
                 following[source].add(target)
@@ -91,4 +102,5 @@ def mermaid(nodes: Iterable[str], edges: list[Edge]) -> str:
 
 
 def _label(text: str) -> str:
-    return '"' + "".join(c if c.isalnum() or c in " _-." else f"#{ord(c)};" for c in text) + '"'
+    safe = "".join(c if c.isalnum() or c in " _-." else f"#{ord(c)};" for c in text)
+    return f'"{safe or " "}"'

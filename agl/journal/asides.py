@@ -19,11 +19,12 @@ from agl.run import Run, current_site
 
 async def recorded_aside(run: Run, call: Call) -> Reply:
     site = current_site.get()
+    in_tool = bool(site and site.tool)
     while run._tape is None and run.parent:
         run, site = run.parent, run._site
+        in_tool |= bool(site and site.tool)
     tape = run._tape
     assert tape is not None
-    in_tool = bool(site and site.tool)
     request = os.urandom(16) if in_tool else jsonio.encode([call.messages, call.tools])
     stem = f"aside:{site.key if site else run.step}:{hashlib.sha256(request).hexdigest()[:24]}"
     repeat = 0

@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 from typing import Any, Self
 
 from agl._base import jsonio
@@ -15,17 +16,14 @@ class Journal:
     """Makes the runs of a loop or a graph survive a crash, and wait for approvals.
 
     Args:
-        path: A SQLite file, created if need be; `":memory:"`; or another `Backend`.
+        path: A SQLite file, created if need be; `":memory:"`; a `postgresql://` URL; or
+            another `Backend`.
         fsync: Flush each record to the disk. Without it a journal survives the death of any
             process, but a power cut can lose its latest records.
     """
 
     def __init__(self, path: str | os.PathLike[str] | Backend, *, fsync: bool = False) -> None:
-        if isinstance(path, str | os.PathLike):
-            from agl.journal.sqlite import SqliteBackend
-
-            path = SqliteBackend(path, fsync=fsync)
-        self._backend: Backend = path
+        self._backend = _backend_at(path, fsync)
 
     def runs(self, *, status: str | None = None, limit: int | None = None) -> list[RunInfo]:
         """Runs, the most recently updated first."""
@@ -47,7 +45,9 @@ class Journal:
         """
         if not isinstance(approve, bool):
             raise JournalError(f"approve= is True or False, not {approve!r}.")
-        if call_id not in self._read(run_id).asked:
+        if not isinstance(reason, str):
+            raise JournalError(f"reason= is text, not {reason!r:.60}.")
+        if not isinstance(call_id, str) or call_id not in self._read(run_id).asked:
             waiting = ", ".join(call["id"] for call in self.pending(run_id)) or "none"
             raise JournalError(
                 f"Run {run_id!r} has no call {call_id!r} to decide. Pending: {waiting}."
@@ -76,9 +76,7 @@ class Journal:
 
     def _read(self, run_id: str) -> Reel:
         if not (records := self._backend.records(run_id)):
-            raise JournalError(
-                f"The journal has no run {run_id!r}. `agl runs list` shows its runs."
-            )
+            raise _no_run(run_id)
         return Reel(run_id, records)
 
     def _tape_to_replay(self, run_id: str) -> Tape:
@@ -88,10 +86,37 @@ class Journal:
             root = root.rpartition("/")[0]
         tape = Tape(Reel(root, records), f"{run_id}/"[len(root) + 1 :])
         if tape.get("start") is None:
-            raise JournalError(
-                f"The journal has no run {run_id!r}. `agl runs list` shows its runs."
-            )
+            raise _no_run(run_id)
         return tape
+
+
+def _is_url(path: object) -> bool:
+    return isinstance(path, str) and path.lower().startswith(("postgresql://", "postgres://"))
+
+
+def _backend_at(path: str | os.PathLike[str] | Backend, fsync: bool) -> Backend:
+    if isinstance(path, str) and _is_url(path):
+        from agl.journal.postgres import PostgresBackend
+
+        return PostgresBackend(path)
+    if isinstance(path, str | os.PathLike):
+        from agl.journal.sqlite import SqliteBackend
+
+        return SqliteBackend(path, fsync=fsync)
+    if not hasattr(path, "claim"):
+        raise JournalError(f"A journal is a path, such as 'runs.db', not {path!r:.60}.")
+    return path
+
+
+def _no_run(run_id: str) -> JournalError:
+    return JournalError(f"The journal has no run {run_id!r}. `agl runs list` shows its runs.")
+
+
+def existing_journal(path: str | os.PathLike[str]) -> Journal:
+    """For those who only read: a mistyped path must not leave an empty journal behind."""
+    if not (_is_url(path) or Path(path).expanduser().exists()):
+        raise JournalError(f"There is no journal at {path}. Give the path that the run was given.")
+    return Journal(path)
 
 
 def as_journal(journal: "Journal | str | os.PathLike[str] | None") -> Journal | None:

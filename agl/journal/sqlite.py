@@ -45,10 +45,10 @@ class SqliteBackend:
         self._pid = 0
         self._appends = 0
         self._locks = locks_at(Path(f"{self._path}-lock")) if self._path else Locks(None)
+        if self._path and self._path.is_dir():
+            raise JournalError(f"{self._path} is a folder. Name a file in it, such as runs.db.")
         with self._database():  # so that a wrong file is refused now
-            if self._path and not Path(f"{self._path}-lock").exists():
-                self._locks.acquire(0)  # its presence tells the file tools to keep off
-                self._locks.release(0)
+            pass
 
     async def claim(self, run_id: str, name: str) -> "_Claim":
         self._lock(run_id)
@@ -125,7 +125,7 @@ class SqliteBackend:
                     self._connection, self._pid = self._connect(), os.getpid()
                     weakref.finalize(self, _close, self._connection, self._pid)
                 yield self._connection
-            except (sqlite3.Error, OSError) as error:
+            except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
                 raise JournalError(f"Cannot use the journal {self._path}: {error}.") from error
 
     @contextlib.contextmanager
@@ -193,7 +193,7 @@ class _Claim:
     ) -> None:
         self.records = records
         self._backend, self._run_id, self._number, self._was = backend, run_id, number, was
-        self._released = False
+        self._released = self._appended = False
 
     async def append(self, key: str, body: bytes) -> None:
         if self._released:  # a thread that the run stopped waiting for may still get here
@@ -201,14 +201,21 @@ class _Claim:
         with self._backend._database() as db:
             db.execute(_APPEND, {"run": self._number, "key": key, "body": body})
             self._backend._appends += 1
+        self._appended = True
 
     async def release(self, status: str | None) -> None:
         backend, self._released = self._backend, True
+        is_news = status is not None and (self._appended or status != self._was)
         try:
             with backend._database() as db:
                 db.execute(
-                    "UPDATE runs SET status = ?, updated_at = coalesce(?, updated_at) WHERE number = ?",
-                    (status or self._was or "error", status and time.time(), self._number),
+                    """UPDATE runs SET status = ?, updated_at = coalesce(?, updated_at)
+                       WHERE number = ?""",
+                    (
+                        status or self._was or "error",
+                        time.time() if is_news else None,
+                        self._number,
+                    ),
                 )
                 if backend._appends >= _APPENDS_PER_TRUNCATION and backend._locks.is_last():
                     backend._appends = 0

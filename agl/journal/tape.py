@@ -27,19 +27,28 @@ class Reel:
         self.asked: dict[str, ToolCall] = {}  # deferred calls, by the id that a person decides
         self.spent: dict[str, list[Usage]] = defaultdict(list)  # by run prefix, children included
         self.asides_used: set[str] = set()
-        if (start := self.bodies.get("start")) and jsonio.decode(start)["v"] > FORMAT_VERSION:
-            raise JournalError(f"Run {run_id!r} was recorded by a newer agl. Upgrade to open it.")
-        for key, body in self.bodies.items():
-            if not key.startswith("decision:"):
-                self._index(key, body)
+        key = "start"
+        try:
+            if key in self.bodies and jsonio.decode(self.bodies[key])["v"] > FORMAT_VERSION:
+                raise JournalError(
+                    f"Run {run_id!r} was recorded by a newer agl. Upgrade agl to open it."
+                )
+            for key, body in self.bodies.items():
+                if _kind(key) in ("llm", "aside", "call") and not key.startswith("decision:"):
+                    self.index(key, jsonio.decode(body))
+        except (ValueError, LookupError, TypeError) as error:
+            raise JournalError(
+                f"The record {key!r} of run {run_id!r} is damaged. Restore the journal from a "
+                "backup, or choose another run_id."
+            ) from error
 
-    def _index(self, key: str, body: bytes) -> None:
-        *path, name = key.split("/")
-        if name.startswith(("llm:", "aside:")):
-            usage = Usage(**jsonio.decode(body)["usage"])
+    def index(self, key: str, record: Any) -> None:
+        kind = _kind(key)
+        if kind in ("llm", "aside"):
+            usage, path = Usage(**record["usage"]), key.split("/")[:-1]
             for depth in range(len(path) + 1):
                 self.spent["".join(f"{part}/" for part in path[:depth])].append(usage)
-        elif name.startswith("call:") and (record := jsonio.decode(body)).get("id"):
+        elif kind == "call" and record.get("id"):
             self.asked[record["id"]] = {k: record[k] for k in ("id", "name", "arguments")}
 
     def ask(self, call: ToolCall) -> ToolCall:
@@ -74,9 +83,15 @@ class Tape:
             body = jsonio.encode(value)
             await claim.append(self.prefix + key, body)
             self.reel.bodies[self.prefix + key] = body
+            if self.prefix:  # a child that is tried again in this process looks up its spend
+                self.reel.index(self.prefix + key, value)
 
     def child(self, key: str) -> "Tape":
         return Tape(self.reel, f"{self.prefix}{key}/")
+
+
+def _kind(key: str) -> str:
+    return key.rpartition("/")[2].partition(":")[0]
 
 
 def unstorable(value: Any, depth: int = 0) -> str | None:

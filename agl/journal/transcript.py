@@ -11,17 +11,20 @@ from typing import Any
 
 from agl._base import jsonio
 from agl._base.messages import Message, common_prefix, tool_result
+from agl.journal.delta import difference, patch
 from agl.journal.tape import Tape, unstorable
 from agl.llms.reply import Reply, read_arguments
 from agl.run import Usage
 
 Edits = list[list[int] | Message]  # a [start, stop] range of the old messages, or a new message
 _LOOKAHEAD = 256
-_ABSENT = object()
 
 
 def reply_record(reply: Reply) -> dict[str, Any]:
-    record = {"message": reply.raw_message, "usage": dataclasses.asdict(reply.usage)}
+    record: dict[str, Any] = {
+        "message": reply.raw_message,
+        "usage": dataclasses.asdict(reply.usage),
+    }
     if reply.finish != "stop":
         record["finish"] = reply.finish
     if reply.text != (reply.raw_message.get("content") or ""):
@@ -105,22 +108,18 @@ class Transcript:
         """Record what tools and hooks changed in `run.state`, as far as JSON can hold it."""
         if not (state or self._state):
             return
-        before, now = self._state, storable_part(state)
-        changed = {key: value for key, value in now.items() if before.get(key, _ABSENT) != value}
-        removed = [key for key in before if key not in state]
-        if changed or removed:
+        # A key that has come to hold a live object keeps its last stored value.
+        now = {k: v for k, v in self._state.items() if k in state} | storable_part(state)
+        if change := difference(self._state, now):
             self._state, self._state_records = now, self._state_records + 1
-            record = {"step": step, "set": changed, "remove": removed}
-            await self._tape.put(f"state:{self._state_records}", record)
+            await self._tape.put(f"state:{self._state_records}", {"step": step} | change)
 
     def restore_state(self, state: dict[str, Any], up_to_step: int | None = None) -> None:
         while record := self._tape.get(f"state:{self._state_records + 1}"):
             if up_to_step is not None and record["step"] > up_to_step:
                 break
             self._state_records += 1
-            state.update(record["set"])
-            for key in record["remove"]:
-                state.pop(key, None)
+            patch(state, record)
         self._state = storable_part(state)
 
 

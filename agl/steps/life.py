@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from agl._base import jsonio
 from agl._base.messages import Content, Message, no_result
-from agl.errors import JournalError
+from agl.errors import BudgetExceeded, JournalError
 from agl.journal.replay import Diverged
 from agl.journal.transcript import Transcript, storable_part
 from agl.llms.call import ChatModel, Model
-from agl.run import Result, Run, Status
+from agl.run import Paused, Result, Run, Status
 from agl.runner import closing_hooks, error_text, lineage_fields
 
 if TYPE_CHECKING:
@@ -52,9 +52,12 @@ class LoopLife:
         run, brief, tape = self.run, self.brief, self.run._tape
         assert tape is not None
         asked = jsonio.mended([brief.task, brief.context])
-        if "task" not in opening or (
-            not tape.prefix and asked != [opening["task"], opening["context"]]
-        ):
+        if "task" not in opening:
+            raise JournalError(
+                f"Run {run.id!r} belongs to the graph {opening['name']!r}. Choose another run_id; "
+                "to replay one of its loops, take the id that `agl runs show` lists."
+            )
+        if not tape.prefix and asked != [opening["task"], opening["context"]]:
             raise JournalError(
                 f"Run {run.id!r} was started with another task. Repeat that task to resume it, "
                 "or choose another run_id."
@@ -89,7 +92,11 @@ class LoopLife:
 
     async def body(self) -> Status:
         run = self.run
-        status = await self.cycle(run, self.brief)
+        try:
+            status = await self.cycle(run, self.brief)
+        except (Paused, BudgetExceeded):
+            await self._save_state()  # the hooks that changed it will not fire again
+            raise
         if run._replaying and run._tape and run._transcript:
             ending = run._tape.get("end") or {"status": status}
             if f"llm:{run.step + 1}" in run._tape:
@@ -98,9 +105,13 @@ class LoopLife:
                 raise Diverged(
                     run.step, [f"(it ends as {ending['status']})"], [f"(it ends as {status})"]
                 )
-        elif run._transcript:
-            await run._transcript.save_state(run.step, run.state)
+        await self._save_state()
         return status
+
+    async def _save_state(self) -> None:
+        run = self.run
+        if run._transcript and not run._replaying:
+            await run._transcript.save_state(run.step, run.state)
 
     def ending(self) -> dict[str, Any]:
         run = self.run

@@ -3,8 +3,7 @@
 import copy
 import os
 
-from agl.errors import JournalError
-from agl.journal import Journal
+from agl.journal.journal import Journal, existing_journal
 from agl.loop import Loop
 from agl.run import Result
 
@@ -18,11 +17,12 @@ def assert_replays(
         journal: Where the run is recorded, if not in the loop's own journal.
     """
     __tracebackhide__ = True
+    if isinstance(journal, str | os.PathLike):
+        with existing_journal(journal) as opened:
+            return assert_replays(loop, run_id, opened)
     if journal is not None:
-        if not (isinstance(journal, Journal) or os.path.exists(journal)):  # noqa: PTH110
-            raise JournalError(f"There is no journal at {journal}. Record a run there first.")
         loop = copy.copy(loop)
-        loop.journal = journal if isinstance(journal, Journal) else Journal(journal)
+        loop.journal = journal
     result = loop.replay(run_id)
     if result.divergence or result.error:
         raise AssertionError(str(result.divergence or f"The replay failed: {result.answer}"))

@@ -1,0 +1,173 @@
+"""`agl runs`: look into a journal, and decide the calls that wait there."""
+
+import dataclasses
+import json
+import shlex
+from datetime import datetime
+from typing import Annotated, Any, get_args
+
+from cyclopts import App, Parameter
+
+from agl._base.secrets import scrub
+from agl._base.text import one_line, printable
+from agl.errors import ConfigError, JournalError
+from agl.journal import RunInfo
+from agl.journal.journal import existing_journal
+from agl.journal.story import story
+from agl.run import Status, ToolCall
+
+DEFAULT_JOURNAL = "runs.db"
+
+Where = Annotated[
+    str, Parameter(name=["--journal", "-j"], help="The journal's file, or its PostgreSQL URL.")
+]
+AsJson = Annotated[bool, Parameter(name="--json", negative="", help="Print JSON.")]
+Every = Annotated[bool, Parameter(name="--all", negative="", help="Every call that waits.")]
+
+command = App(help="List, show, approve, deny and delete the runs in a journal.", version_flags=[])
+
+
+@command.default
+@command.command(name="list")
+def list_runs(
+    *,
+    journal: Where = DEFAULT_JOURNAL,
+    status: str | None = None,
+    limit: int = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, the most recently updated first.
+
+    Args:
+        status: Only those with this status, such as paused.
+        limit: The most to list; 0 lists all.
+    """
+    if status is not None and (status := status.lower()) not in get_args(Status):
+        raise ConfigError(f"--status is one of {', '.join(get_args(Status))}.")
+    if limit < 0:
+        raise ConfigError("--limit is 0 or more.")
+    with existing_journal(journal) as opened:
+        found = opened.runs(status=status, limit=limit + 1 if limit else None)
+    runs = found[: limit or None]
+    if as_json:
+        _print_json([dataclasses.asdict(run) for run in runs])
+    elif not runs:
+        _say(f"No {status} runs." if status else "No runs.")
+    else:
+        _print_table([("ID", "NAME", "STATUS", "UPDATED"), *map(_row, runs)])
+        if len(found) > len(runs):
+            _say("There are more. --limit 0 lists them all.")
+
+
+@command.command
+def show(run_id: str, /, *, journal: Where = DEFAULT_JOURNAL, as_json: AsJson = False) -> None:
+    """Show what a run has done, what it has spent, and the calls that wait for a decision."""
+    with existing_journal(journal) as opened:
+        records, pending = opened.records(run_id), opened.pending(run_id)
+        info = next((run for run in opened.runs() if run.id == run_id), None)
+    if info is None:
+        raise JournalError(f"Run {run_id!r} has just been deleted.")
+    if as_json:
+        _print_json(dataclasses.asdict(info) | {"pending": pending, "records": records})
+        return
+    _say("  ".join(_row(info)))
+    for line in story(run_id, records):
+        _say(line)
+    if pending:
+        _say("\nWaiting for a decision:")
+        for call in pending:
+            _say(f"  {_in_full(call)}")
+        where = "URL" if "://" in journal else shlex.quote(journal)
+        ids = shlex.join([run_id, pending[0]["id"]])
+        _say(f"Decide with: agl runs approve|deny {ids} --journal {where}")
+
+
+@command.command
+def approve(
+    run_id: str, /, *call_ids: str, journal: Where = DEFAULT_JOURNAL, every: Every = False
+) -> None:
+    """Let waiting calls run. Name none if only one waits."""
+    _decide(journal, run_id, call_ids, every, approve=True)
+
+
+@command.command
+def deny(
+    run_id: str,
+    /,
+    *call_ids: str,
+    journal: Where = DEFAULT_JOURNAL,
+    every: Every = False,
+    reason: str = "",
+) -> None:
+    """Refuse waiting calls. Name none if only one waits.
+
+    Args:
+        reason: What the model is told.
+    """
+    _decide(journal, run_id, call_ids, every, approve=False, reason=reason)
+
+
+@command.command
+def delete(run_id: str, /, *more: str, journal: Where = DEFAULT_JOURNAL) -> None:
+    """Forget runs, with all of their records."""
+    with existing_journal(journal) as opened:
+        known = {run.id for run in opened.runs()}
+        if unknown := [name for name in (run_id, *more) if name not in known]:
+            raise JournalError(f"The journal has no run {unknown[0]!r}, so nothing was deleted.")
+        for name in (run_id, *more):
+            if opened.delete(name):
+                _say(f"Deleted {name}.")
+
+
+def _decide(
+    journal: str,
+    run_id: str,
+    call_ids: tuple[str, ...],
+    every: bool,
+    *,
+    approve: bool,
+    reason: str = "",
+) -> None:
+    if every and call_ids:
+        raise ConfigError("Name calls, or pass --all, but not both.")
+    with existing_journal(journal) as opened:
+        waiting = {call["id"]: call for call in opened.pending(run_id)}
+        if not waiting:
+            raise JournalError(f"No call of run {run_id!r} waits for a decision.")
+        if not (call_ids or every) and len(waiting) > 1:
+            raise ConfigError(f"Several calls wait: {', '.join(waiting)}. Name one, or pass --all.")
+        if unknown := [call_id for call_id in call_ids if call_id not in waiting]:
+            raise JournalError(
+                f"Run {run_id!r} has no waiting call {unknown[0]!r}, so nothing was decided. "
+                f"These wait: {', '.join(waiting)}."
+            )
+        for call_id in dict.fromkeys(call_ids or waiting):
+            opened.decide(run_id, call_id, approve=approve, reason=reason)
+            _say(f"{'Approved' if approve else 'Denied'} {_in_full(waiting[call_id])}")
+        left = [call["id"] for call in opened.pending(run_id)]
+    _say(f"Still waiting: {', '.join(left)}." if left else f"Run {run_id!r} again to go on.")
+
+
+def _in_full(call: ToolCall) -> str:
+    """A person decides on this line, so nothing is cut and invisible characters are spelled out."""
+    line = f"{call['id']}: {call['name']} {json.dumps(call['arguments'], ensure_ascii=False)}"
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _row(run: RunInfo) -> tuple[str, ...]:
+    updated = f"{datetime.fromtimestamp(run.updated_at):%Y-%m-%d %H:%M:%S}"
+    return run.id, one_line(run.name, 40), run.status, updated
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        _say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _print_json(value: Any) -> None:
+    print(scrub(json.dumps(value, indent=2)))
+
+
+def _say(text: str) -> None:
+    print(printable(scrub(text)))

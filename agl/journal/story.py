@@ -1,0 +1,88 @@
+"""A run's records, told in lines for a person to read."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from agl._base.messages import text_of
+from agl._base.secrets import scrub
+from agl._base.text import one_line
+
+_LINE_CHARS = 160
+
+
+def story(run_id: str, records: dict[str, Any]) -> Iterator[str]:
+    """The spend, then a line for each record that is news. A child's lines are indented."""
+    lines, usages, speaker = [], [], ""
+    for key, record in records.items():
+        if key.startswith("decision:"):
+            verb = "approved" if record["approve"] else "denied"
+            lines.append(_line(0, verb, f"{key.partition(':')[2]} {record['reason']}"))
+            continue
+        path, _, name = key.rpartition("/")
+        kind, _, place = name.partition(":")
+        if kind in ("llm", "aside"):
+            usages.append(record["usage"])
+        if told := _tell(kind, place, record, records, key.removesuffix(name)):
+            depth = key.count("/")
+            if path and path != speaker:  # the id to replay it by
+                lines.append(f"{'  ' * depth}{run_id}/{path}")
+            speaker = path
+            lines.append(_line(depth, *told))
+    yield _spend(usages)
+    yield ""
+    yield from lines
+
+
+def _tell(
+    kind: str, place: str, record: Any, records: dict[str, Any], prefix: str
+) -> tuple[str, str] | None:
+    match kind:
+        case "start" if not place:
+            if "task" in record:
+                return "task", text_of(record["task"])
+            return "graph", f"{record['name']} {_json(record.get('graph_state', {}))}"
+        case "start" if f"{prefix}tool:{place}" not in records:
+            return "began", f"{_tool_name(records, prefix, place)}, with no result so far"
+        case "llm":
+            calls = [call["function"] for call in record["message"].get("tool_calls") or ()]
+            said = ", ".join(f"{call['name']} {call['arguments']}" for call in calls)
+            return f"step {place}", said or text_of(record["message"].get("content"))
+        case "call" if record.get("id"):
+            return "asked", f"{record['id']}: {record['name']}"
+        case "tool":
+            return "result", f"{_tool_name(records, prefix, place)}: {text_of(record['content'])}"
+        case "verdict" if not record["passed"]:
+            return "rejected", record["feedback"]
+        case "review" if record["reason"]:
+            return "not done", record["reason"]
+        case "node":
+            keys = [key for w in record["writes"] for key in (*w["set"], *w.get("grow", ()))]
+            wrote = f" set {', '.join(dict.fromkeys(keys))}" if keys else ""
+            return "node", place.rpartition(".")[0] + wrote
+        case "route":
+            return "route", f"{place.rsplit('.', 2)[0]} -> {', '.join(record)}"
+        case "end":
+            return "end", record["status"]
+    return None
+
+
+def _tool_name(records: dict[str, Any], prefix: str, place: str) -> str:
+    step, _, index = place.partition(".")
+    calls = records[f"{prefix}llm:{step}"]["message"]["tool_calls"]
+    return str(calls[int(index)]["function"]["name"])
+
+
+def _spend(usages: list[dict[str, Any]]) -> str:
+    tokens = sum(usage["prompt_tokens"] + usage["completion_tokens"] for usage in usages)
+    costs = [usage["cost_usd"] for usage in usages]
+    cost = "cost unknown" if None in costs else f"${sum(costs):.4f}"
+    return f"{len(usages):,} model call{'s' * (len(usages) != 1)}, {tokens:,} tokens, {cost}"
+
+
+def _line(depth: int, label: str, text: str) -> str:
+    return f"{'  ' * depth}{label:<9} {one_line(scrub(text), _LINE_CHARS)}".rstrip()
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False) if value else ""

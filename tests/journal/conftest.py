@@ -1,0 +1,9 @@
+import pytest
+
+from agl import Journal
+
+
+@pytest.fixture
+def journal():
+    with Journal("runs.db") as opened:
+        yield opened

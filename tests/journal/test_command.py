@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from agl import END, Loop, check
+from agl.cli import main
+from agl.testing import tool_call
+from tests.graph.aids import fan
+from tests.journal.aids import Desk, defer, results, script
+
+SLY = "bob\x1b[2J\u200b\n" + "x" * 500 + "!"
+
+
+@pytest.fixture
+def runs(capsys):
+    def runs(*arguments, code=0):
+        assert main(["runs", *arguments]) == code
+        shown = capsys.readouterr()
+        return shown.err if code else shown.out
+
+    return runs
+
+
+@pytest.fixture
+def go(journal):
+    calls = [tool_call("send", to="ann"), tool_call("look", at="sea"), tool_call("send", to=SLY)]
+    llm = script(calls, "Done.", cost_usd=0.25)
+    loop = Loop(llm, Desk().tools, name="post", plugins=defer(), journal=journal)
+    Loop(script("Hi."), journal=journal).run("Greet", run_id="old")
+    loop.run("Send the letters", run_id="x")
+    return lambda: loop.run("Send the letters", run_id="x")
+
+
+def test_list(go, runs):
+    assert [line.split()[:3] for line in runs("list").splitlines()] == [
+        ["ID", "NAME", "STATUS"],
+        ["x", "post", "paused"],
+        ["old", "loop", "pass"],
+    ]
+    assert runs() == runs("list", "--journal", "runs.db")
+    assert [run["id"] for run in json.loads(runs("list", "--status", "PASS", "--json"))] == ["old"]
+    assert "There are more" in runs("list", "--limit", "1")
+    assert runs("list", "--status", "error") == "No error runs.\n"
+
+
+def test_show_gives_each_waiting_call_in_full_and_as_text(go, runs):
+    shown = runs("show", "x")
+
+    for part in ("1 model call,", "$0.2500", "task      Send the letters", "look: saw sea"):
+        assert part in shown
+    assert 'call_3: send {"to": "bob\\u001b[2J\\u200b\\n' + "x" * 500 + '!"}' in shown
+    assert "\x1b" not in shown
+    assert json.loads(runs("show", "x", "--json"))["pending"][1]["arguments"] == {"to": SLY}
+
+
+def test_show_tells_a_graphs_nodes_routes_and_loops(journal, runs):
+    loop = Loop(script("two", "2"), evaluate=check(lambda a: a.isdigit() or "digits only"))
+    graph = fan(count=loop.as_node("Count", out="n")).route("count", lambda s: END, [END])
+    graph.run(journal=journal, run_id="g")
+
+    assert runs("show", "g").splitlines()[3:] == [
+        "graph     fan",
+        "  g/count.1",
+        "  task      Count",
+        "  step 1    two",
+        "  rejected  digits only",
+        "  step 2    2",
+        "  end       pass",
+        "node      count set n, n_run",
+        "route     count -> __end__",
+        "end       pass",
+    ]
+
+
+def test_approve_one_and_deny_the_other(go, runs):
+    assert "Still waiting: call_3." in runs("approve", "x", "call_1")
+    assert "Run 'x' again" in runs("deny", "x", "--reason", "not Bob")
+
+    assert results(go().run.messages) == ["sent to ann", "saw sea", "error: denied: not Bob"]
+    assert "denied    call_3 not Bob" in runs("show", "x")
+
+
+def test_approve_all_then_delete(go, runs):
+    assert runs("approve", "x", "--all").count("Approved") == 2
+    assert go().passed
+
+    assert runs("delete", "x", "old") == "Deleted x.\nDeleted old.\n"
+    assert runs("list") == "No runs.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("list --journal typo.db", "no journal at typo.db"),
+        ("list --status waiting", "--status is one of"),
+        ("list --limit -1", "--limit"),
+        ("show y", "no run 'y'"),
+        ("show", "See agl runs --help"),
+        ("frobnicate", "See agl runs --help"),
+        ("approve x", "Several calls wait: call_1, call_3"),
+        ("approve x call_1 call_9", "no waiting call 'call_9'"),
+        ("deny x call_1 --all", "not both"),
+        ("approve old", "No call of run 'old' waits"),
+        ("delete old y", "nothing was deleted"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_nothing(go, runs, journal, arguments, message):
+    shown = runs(*arguments.split(), code=2)
+
+    assert message in shown and shown.count("\n") == 1
+    assert (len(journal.runs()), len(journal.pending("x"))) == (2, 2)
+    assert not Path("typo.db").exists()
