@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -67,7 +67,10 @@ class Channel:
         self._caught_up = asyncio.Event()
 
     def on_trace(self, event: Event) -> None:
-        self._events.append(event)
+        self.add((event,))
+
+    def add(self, events: Sequence[Event]) -> None:
+        self._events += events
         if self._reader is not None:
             self._wake()
 

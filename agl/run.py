@@ -127,9 +127,10 @@ class Run:
         if self._channel:
             await self._channel.caught_up()
 
-    def _stream_text(self, text: str) -> None:
+    def _stream_text(self, pieces: list[str]) -> None:
         if self._channel:
-            self._channel.on_trace(Event("text", self._text_fields, self, text))
+            fields = self._text_fields
+            self._channel.add([Event("text", fields, self, piece) for piece in pieces])
 
     def _withdraw_text(self) -> None:
         if self._channel:

@@ -137,4 +137,5 @@ class Lab(ExitStack):
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
         variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         variables |= {"HOME": str(folder), "PYTHONPATH": str(self._scratch / "code")}
+        variables["AGL_CACHE_DIR"] = str(self._scratch / "cache")
         return {"cwd": folder, "env": variables | _NO_TELEMETRY, "text": True}

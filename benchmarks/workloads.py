@@ -5,6 +5,7 @@ figures of its own.
 """
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -96,8 +97,10 @@ async def crowd(bench: Any, *, runs: int, **options: Any) -> AsyncIterator[Trial
 
 
 @asynccontextmanager
-async def cold_start(bench: Any, **options: Any) -> AsyncIterator[Trial]:
+async def cold_start(bench: Any, *, cached: bool = True, **options: Any) -> AsyncIterator[Trial]:
     """All the CPU that a new process has used by the end of its first two-step run."""
+    if not cached:
+        os.environ["AGL_CACHE_DIR"] = "empty"
 
     async def trial() -> dict[str, float]:
         await run(bench, agent, 2)

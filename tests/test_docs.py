@@ -37,7 +37,7 @@ def script_of(page):
     return script
 
 
-@pytest.mark.parametrize("page", filter(script_of, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [*filter(script_of, PAGES)], ids=lambda page: page.stem)
 def test_the_examples_run(page, tmp_path_factory):
     script = tmp_path_factory.mktemp("page") / "script"
     script.write_text(script_of(page), "utf-8")

@@ -69,8 +69,15 @@ def clone(value: Any) -> Any:
     return value
 
 
-def too_deep(value: Any, limit: int = MAX_DEPTH) -> bool:
-    """Whether `value` nests dicts and lists more than `limit` levels deep."""
+def too_deep(value: Any, limit: int = MAX_DEPTH, *, source: bytes | str | None = None) -> bool:
+    """Whether `value` nests dicts and lists more than `limit` levels deep.
+
+    `source`, the JSON that it came from, usually settles that far more cheaply.
+    """
+    if source is not None:
+        text = source.encode(errors="replace") if isinstance(source, str) else source
+        if text.count(b"{") + text.count(b"[") <= limit:
+            return False
     if isinstance(value, dict):
         value = value.values()
     elif not isinstance(value, list):

@@ -33,7 +33,10 @@ def scrub(text: str) -> str:
 
 def appear_in(data: bytes) -> bool:
     """Whether `data` holds a remembered key."""
-    return any(secret.encode() in data for secret in _known)
+    for secret in _known:  # noqa: SIM110  (it runs for every trace line, and `any` is slower)
+        if secret.encode() in data:
+            return True
+    return False
 
 
 def child_environment() -> dict[str, str]:

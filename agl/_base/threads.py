@@ -12,7 +12,7 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeVar
 
 from agl._base.system import after_fork
@@ -21,6 +21,8 @@ T = TypeVar("T")
 _Job = Callable[[], Callable[[], object]]  # does the work, and returns how to report it
 
 _WORKER_IDLE_S = 30
+_MOMENT_S = 0.001
+_CALLS_TO_SKIP = 20
 _MAX_IDLE_LOOPS = 8
 _UNWIND_S = 5  # how long an interrupted call gets to clean up
 
@@ -91,32 +93,83 @@ def settle(future: asyncio.Future[Any], value: Any = None) -> None:
         future.set_result(value)
 
 
+class _Handoff(_Cancellation):
+    """A call on its way through a worker, and its outcome on the way back."""
+
+    __slots__ = ("finished", "future", "outcome")
+
+    def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        super().__init__()
+        self.outcome: tuple[Any, BaseException | None] | None = None
+        self.future: asyncio.Future[None] | None = None
+        self.finished = threading.Lock()
+        self.finished.acquire()
+        context = contextvars.copy_context()
+        context.run(_cancellation.set, self)
+
+        def job() -> Callable[[], object]:
+            try:
+                self.outcome = context.run(fn, *args, **kwargs), None
+            except BaseException as error:
+                self.outcome = None, error
+            return self._report
+
+        _submit(job)
+
+    def _report(self) -> None:
+        if future := self.future:
+            future.get_loop().call_soon_threadsafe(settle, future)
+        self.finished.release()
+
+    async def wait(self, *, yields: bool) -> None:
+        self.future = future = asyncio.get_running_loop().create_future()
+        try:
+            if self.outcome is None:  # read after `future` is set, as the worker may be reporting
+                await future
+            elif yields:
+                await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self.happened = True
+            for callback in tuple(self.callbacks):
+                callback()
+            raise
+
+    def result(self) -> Any:
+        assert self.outcome is not None
+        (value, error), self.outcome = self.outcome, None
+        if error is not None:
+            raise error
+        return value
+
+
 async def in_thread(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run a plain function in a worker thread, with the caller's context variables."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-    context, scope = contextvars.copy_context(), _Cancellation()
-    context.run(_cancellation.set, scope)
+    handoff = _Handoff(fn, args, kwargs)
+    await handoff.wait(yields=True)
+    return handoff.result()  # type: ignore[no-any-return]
 
-    def job() -> Callable[[], object]:
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = context.run(fn, *args, **kwargs), None
-        except BaseException as error:
-            outcome = None, error
-        return lambda: loop.call_soon_threadsafe(settle, done, outcome)
 
-    _submit(job)
-    try:
-        value, error = await done
-    except asyncio.CancelledError:
-        scope.happened = True
-        for callback in tuple(scope.callbacks):
-            callback()
-        raise
-    if error is not None:
-        raise error
-    return value  # type: ignore[no-any-return]
+class Threaded:
+    """`in_thread` for a function that is called often and may be quick.
+
+    Waking the event loop costs more than a quick function does, so the loop waits a moment for
+    the result. It stops doing so for a while each time that the function takes longer.
+    """
+
+    __slots__ = ("_calls_to_skip",)
+
+    def __init__(self) -> None:
+        self._calls_to_skip = 0
+
+    async def call(self, fn: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
+        handoff = _Handoff(fn, args, kwargs)
+        if self._calls_to_skip:
+            self._calls_to_skip -= 1
+            await handoff.wait(yields=False)
+        elif not handoff.finished.acquire(True, _MOMENT_S):
+            self._calls_to_skip = _CALLS_TO_SKIP
+            await handoff.wait(yields=False)
+        return handoff.result()  # type: ignore[no-any-return]
 
 
 def is_async(fn: Callable[..., Any]) -> bool:

@@ -44,7 +44,7 @@ class Call:
     run: Run | None = None
     purpose: str = ""
     schema: dict[str, Any] | None = None  # name, schema, strict
-    on_text: Callable[[str], None] | None = None
+    on_text: Callable[[list[str]], None] | None = None
     usage: Usage | None = None
     overdraft: BudgetExceeded | None = None  # to be raised once the paid-for reply is kept
     streamed: bool = False  # whether some of this attempt's text has gone out
@@ -61,10 +61,10 @@ class Call:
         chars = sum(len(text_of(message.get("content"))) for message in self.messages)
         return rates.cost(Usage(prompt_tokens=chars // _CHARS_PER_TOKEN + 1))
 
-    def say(self, text: str) -> None:
-        if self.on_text:
+    def say(self, pieces: list[str]) -> None:
+        if self.on_text and pieces:
             self.streamed = True
-            self.on_text(text)
+            self.on_text(pieces)
 
     def start_over(self, kind: str, **fields: Any) -> None:
         """Tell the run why this call is being made again."""
@@ -152,7 +152,7 @@ async def complete(call: Call, keep: Callable[[Reply], Awaitable[None]] | None =
             if keep:
                 await keep(reply)
     if reply.text and not call.streamed:
-        call.say(reply.text)
+        call.say([reply.text])
     if run and run._hooks.named["on_trace"]:
         _trace(run, call, reply)
     return reply

@@ -87,7 +87,7 @@ def read_arguments(raw: Any) -> tuple[dict[str, Any], str]:
         return {}, "{}"
     if not isinstance(value, dict):
         raise ValueError(f"they are a {type(value).__name__}")
-    if jsonio.too_deep(value):
+    if jsonio.too_deep(value, source=raw if decodings == 1 else None):
         raise ValueError(f"they are nested more than {jsonio.MAX_DEPTH} deep")
     if decodings == 1 and raw.isprintable() and "\\u" not in raw:
         return value, raw  # as the model wrote it, which keeps a server's prompt cache valid

@@ -36,7 +36,7 @@ _MALFORMED = (
     msgspec.MsgspecError,
 )
 
-OnText = Callable[[str], None] | None
+OnText = Callable[[list[str]], None] | None
 
 
 class Transport:
@@ -86,7 +86,7 @@ class Transport:
         if len(body) > MAX_REPLY_BYTES:
             raise self._too_large("a reply", MAX_REPLY_BYTES)
         try:
-            return jsonio.decode(body)
+            return _shallow(jsonio.decode(body), body)
         except ValueError as error:
             if body[:1] in (b"", b"{", b"["):
                 raise self._unreadable(error) from None
@@ -106,12 +106,11 @@ class Transport:
             while not (stream.ended or last):
                 if (total := total + len(chunk)) > MAX_STREAM_BYTES:
                     raise self._too_large("a stream", MAX_STREAM_BYTES)
-                last, alive = not chunk, False
-                for event in events.close() if last else events.feed(chunk):
-                    text = stream.feed(event)
-                    alive = alive or text is not None
-                    if text and on_text:
-                        on_text(text if text.isascii() else well_formed(text))
+                last = not chunk
+                texts = list(map(stream.feed, events.close() if last else events.feed(chunk)))
+                if on_text:
+                    on_text([t if t.isascii() else well_formed(t) for t in texts if t])
+                alive = texts.count(None) < len(texts)
                 # The time-out is for silence, which pings do not break. Moving it has a cost.
                 if alive and (now := clock()) - extended_at > slack_s:
                     deadline.reschedule((extended_at := now) + self._timeout_s + slack_s)
@@ -126,7 +125,7 @@ class Transport:
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 await asyncio.wait_for(content.readany(), _TAIL_WAIT_S)
         try:
-            body = jsonio.mended(stream.body())
+            body = jsonio.mended(_shallow(stream.body()))
         except _MALFORMED as error:
             raise self._unreadable(error) from None
         if body is None:
@@ -140,8 +139,6 @@ class Transport:
         ):
             raise ErrorPayload(first)
         try:
-            if jsonio.too_deep(payload, 2 * jsonio.MAX_DEPTH):
-                raise ValueError("it is nested too deeply")
             return self.endpoint.wire.parse(payload, fields)
         except _MALFORMED as error:
             raise self._unreadable(error) from None
@@ -191,6 +188,12 @@ class Transport:
 
     def _safe(self, text: str) -> str:
         return one_line(failures.without_key(self.endpoint, text), 200)
+
+
+def _shallow(payload: Any, source: bytes | None = None) -> Any:
+    if jsonio.too_deep(payload, 2 * jsonio.MAX_DEPTH, source=source):
+        raise ValueError("it is nested too deeply")
+    return payload
 
 
 async def _up_to(limit: int, content: aiohttp.StreamReader, head: bytes) -> bytes:

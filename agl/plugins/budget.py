@@ -21,6 +21,8 @@ class Budget:
         max_steps: How many steps the tree's loops may take in all.
     """
 
+    _setting = "Budget(max_usd=)"  # what to raise, for messages
+
     def __init__(self, max_usd: float | None = None, max_steps: int | None = None) -> None:
         if max_steps is not None and not (isinstance(max_steps, int) and max_steps >= 0):
             raise ConfigError(f"max_steps must be a whole number, not {max_steps!r}.")
@@ -34,7 +36,7 @@ class Budget:
         while owner.parent and owner.parent._hooks.has(self):
             owner = owner.parent
         if self not in owner._scratch:
-            purse = Purse(self.max_usd, "Budget(max_usd=)", strict=self._chosen, owner=owner)
+            purse = Purse(self.max_usd, self._setting, strict=self._chosen, owner=owner)
             purse.warned = self._warned
             taken = sum(not usage.purpose for usage in owner._usage)
             owner._scratch[self] = purse, itertools.count(taken)

@@ -103,8 +103,7 @@ class ScriptedLLM(Model):
         reply = self._script.reply(entry, sum(len(text_of(m.get("content"))) for m in messages))
         if reply.usage.cost_usd is None:
             reply.usage.cost_usd = self.cost_usd
-        for word in words(reply.text) if call.on_text else ():
-            call.say(word)
+        call.say(words(reply.text))
         return reply
 
 

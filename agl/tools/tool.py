@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
-from agl._base.threads import in_thread, is_async
+from agl._base.threads import Threaded, is_async
 from agl.errors import ConfigError, ToolError
 from agl.tools.signature import Signature
 
@@ -64,7 +64,7 @@ class Tool(Generic[P, R]):
         self.guarded = guarded
         self._description = description
         self._parameters = parameters
-        self._is_async = is_async(fn)
+        self._thread = None if is_async(fn) else Threaded()
 
     @property
     def description(self) -> str:
@@ -118,7 +118,7 @@ class Tool(Generic[P, R]):
 
     async def _call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
-        value = fn(*args, **kwargs) if self._is_async else await in_thread(fn, *args, **kwargs)
+        value = await self._thread.call(fn, args, kwargs) if self._thread else fn(*args, **kwargs)
         return await value if type(value) is not str and inspect.isawaitable(value) else value
 
 

@@ -41,6 +41,14 @@ def run(lab: Lab) -> str:
             title, peak = "Their peak memory", found["agl"]["peak_bytes"]
             figures.append([title, *(size(each["peak_bytes"]) for each in found.values())])
             targets.append([title, *[ABSENT] * 4, "under 90 MB", at_most(peak, 90e6)])
+    first = {"seconds": 0, "processes": 3, "cached": False}
+    ever = [
+        lab.measure("agl", workloads.cold_start, **first, plugins=p) for p in (None, "standard")
+    ]
+    others = [ABSENT] * (1 + len(peers))
+    figures.append(
+        ["The same, with no price cached", *(duration(e["cpu_s"]) for e in ever), *others]
+    )
     names = ["agl", GUARDED, "Floor", *(CONTESTANTS[name].label for name in peers)]
     header = ["Work", "agl over the floor", "With Trace and Budget", "Best peer", "Peer over agl"]
     return f"{table(['Work', *names], figures)}\n\n{table([*header, 'Target', 'Result'], targets)}"
