@@ -1,0 +1,61 @@
+"""Stopping a command that runs a host: the first signal drains it, and a second hurries."""
+
+import asyncio
+import contextlib
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agl.host import Host
+
+log = logging.getLogger("agl.host")
+
+
+@dataclass(frozen=True)
+class Signals:
+    first: asyncio.Event = field(default_factory=asyncio.Event)
+    second: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def _count(self) -> None:
+        (self.second if self.first.is_set() else self.first).set()
+
+
+@contextlib.contextmanager
+def stop_signals() -> Iterator[Signals]:
+    """Have SIGTERM and Ctrl-C set events, in place of ending the process."""
+    signals = Signals()
+    with contextlib.ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            stack.enter_context(handled(number, signals._count))
+        yield signals
+
+
+async def drain(host: "Host", signals: Signals, grace_s: float) -> None:
+    """Let running turns end, for `grace_s` or until a second signal."""
+    log.info("Stopping. Running turns get %g s; any that is left resumes later.", grace_s)
+    waits = [asyncio.create_task(host.drain(grace_s)), asyncio.create_task(signals.second.wait())]
+    done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+    await asyncio.wait(waits)
+    for wait in done:
+        wait.result()
+
+
+@contextlib.contextmanager
+def handled(number: signal.Signals, call: Callable[[], object]) -> Iterator[None]:
+    """Have a signal call `call` on the running event loop, for one block."""
+    loop, before = asyncio.get_running_loop(), signal.getsignal(number)
+    try:
+        loop.add_signal_handler(number, call)  # it wakes the loop, whichever thread is signalled
+    except NotImplementedError:  # Windows
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(call))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(NotImplementedError):
+            loop.remove_signal_handler(number)
+        signal.signal(number, before)

@@ -1,0 +1,85 @@
+"""`agl serve`: run a host with its API, A2A and console."""
+
+import logging
+import math
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from agl._base import settings
+from agl._base.text import printable
+from agl._base.threads import in_thread
+from agl.cli._address import announced, running_at
+from agl.cli._logs import LogFormat, LogLevel, log_turns, start_logging
+from agl.cli._signals import drain, stop_signals
+from agl.errors import ConfigError
+
+log = logging.getLogger("agl.server")
+
+
+async def command(
+    *,
+    home: Path | None = None,
+    address: Annotated[str | None, Parameter(name="--host")] = None,
+    port: int | None = None,
+    allow_host: Annotated[tuple[str, ...], Parameter(negative="")] = (),
+    open_page: Annotated[bool, Parameter(name="--open", negative="")] = False,
+    drain_s: float = 30,
+    log_format: LogFormat = "auto",
+    log_level: LogLevel = "info",
+) -> None:
+    """Run a host with its API, A2A and console, until Ctrl-C or SIGTERM.
+
+    Args:
+        home: The folder of its settings, plugins and state. By default AGL_HOME, else ./.agl.
+        address: Where to listen. By default AGL_HOST, else 127.0.0.1: this machine only.
+        port: By default AGL_PORT, else 8420. 0 takes any that is free.
+        allow_host: A name that clients use for this server, other than localhost.
+        open_page: Open the console in your browser.
+        drain_s: How long running turns get to end when it stops.
+        log_format: auto is text for a terminal, and JSON for anything else.
+        log_level: debug also logs every read.
+    """
+    from agl.host import Host
+    from agl.host.home import create_home, find_home
+    from agl.server import running
+    from agl.server.access import Access, is_loopback
+
+    if not (math.isfinite(drain_s) and drain_s >= 0):
+        raise ConfigError(f"--drain-s must be 0 or more, not {drain_s}.")
+    address = (address or settings.get("AGL_HOST") or running.ADDRESS).strip("[]")
+    port = _port_setting(running.PORT) if port is None else port
+    home = find_home(home)
+    start_logging(log_format, log_level)
+    # All that can be refused comes before the host starts, and with it the turns that resume.
+    try:
+        listener = running.listen(address, port)
+    except ConfigError:
+        if url := running_at(home):
+            raise ConfigError(f"A server is running on {home} already, at {url}.") from None
+        raise
+    with listener, stop_signals() as signals:
+        create_home(home)
+        access = Access(home, address, None, allow_host)
+        async with Host(home) as host, running.serve_on(host, listener, access) as server:
+            log_turns(host)
+            with announced(home, server.url):
+                log.info("Ready", extra={"url": server.url, "home": str(home)})
+                if not is_loopback(address):
+                    log.warning("Other machines can connect, over plain HTTP. Put TLS in front.")
+                print(printable(f"agl is ready. Open {server.link}"), flush=True)
+                if open_page and not await in_thread(webbrowser.open, server.link):
+                    print("Found no browser to start. Open the link in one.", file=sys.stderr)
+                await signals.first.wait()
+                await drain(host, signals, drain_s)
+    log.info("Stopped")
+
+
+def _port_setting(default: int) -> int:
+    text = settings.get("AGL_PORT") or str(default)
+    if not (text.isascii() and text.isdigit() and len(text) < 6):
+        raise ConfigError(f"AGL_PORT must be a number from 0 to 65535, not {text!r}.")
+    return int(text)

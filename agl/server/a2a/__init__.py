@@ -1,0 +1,36 @@
+"""A2A over JSON-RPC. Its SDK takes half a second to import, so the first caller loads it."""
+
+from importlib import import_module
+
+from fastapi import APIRouter, Request, Response
+
+from agl._base.threads import in_thread
+from agl.server.gate import CARD_PATH
+
+router = APIRouter(include_in_schema=False)
+
+_loaded = False
+
+
+@router.get(CARD_PATH)
+async def agent_card(request: Request) -> Response:
+    await _load()
+    from agl.server.a2a.card import card_response
+
+    return card_response(request.app.state.host, str(request.base_url))
+
+
+@router.post("/a2a")
+async def call(request: Request) -> Response:
+    await _load()
+    from agl.server.a2a.handler import answer
+
+    return await answer(request.app.state.host, request)
+
+
+async def _load() -> None:
+    """In a thread, so that streams go on meanwhile."""
+    global _loaded
+    if not _loaded:
+        await in_thread(import_module, "agl.server.a2a.handler")
+        _loaded = True

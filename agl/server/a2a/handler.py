@@ -1,0 +1,168 @@
+"""A2A's methods on a host. A task is a turn and a context is a session.
+
+Nothing is kept here, so a task outlives a restart and any server of a cluster can answer for it.
+"""
+
+import contextlib
+import hashlib
+import uuid
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any, NoReturn
+
+from a2a import types
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.request_handler import RequestHandler
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.utils import errors
+from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from starlette.requests import Request
+from starlette.responses import Response
+
+from agl.errors import AglError, ConfigError
+from agl.host import Conflict, Host, NotFound, QueueFull, Turn
+from agl.server.a2a import tasks
+from agl.server.problems import UNAVAILABLE
+
+PAGE_SIZE = 50
+
+
+async def answer(host: Host, request: Request) -> Response:
+    """The SDK answers every error with 200. Those worth a retry become a 429 or a 503 instead."""
+    await request.body()
+    handler = _Handler(host)
+    response = await JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(request)
+    if handler.try_later:
+        raise handler.try_later
+    return response
+
+
+class _Handler(RequestHandler):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.try_later: AglError | None = None
+
+    async def on_message_send(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> types.Task:
+        with self._as_a2a_errors():
+            turn = await self._take(params)
+            if not params.configuration.return_immediately:
+                await turn.wait()
+            task = tasks.task_of(await self._host.turns.record(turn.id))
+            return apply_history_length(task, params.configuration)
+
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[tasks.Update]:
+        with self._as_a2a_errors():
+            turn = await self._take(params)
+            async with contextlib.aclosing(tasks.updates(self._host, turn)) as updates:
+                async for update in updates:
+                    yield update
+
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[tasks.Update]:
+        with self._as_a2a_errors():
+            turn = await self._host.turns.get(params.id)
+            if turn.last_known.finished_at is not None:
+                raise errors.UnsupportedOperationError("The task has ended. GetTask gives it.")
+            updates = tasks.updates(self._host, turn, through_pauses=True)
+            async with contextlib.aclosing(updates):
+                async for update in updates:
+                    yield update
+
+    async def on_get_task(
+        self, params: types.GetTaskRequest, context: ServerCallContext
+    ) -> types.Task:
+        validate_history_length(params)
+        with self._as_a2a_errors():
+            task = tasks.task_of(await self._host.turns.record(params.id))
+        return apply_history_length(task, params)
+
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        """The filters on state and time thin a page out, so one may be short and not the last."""
+        validate_history_length(params)
+        validate_page_size(size := params.page_size if params.HasField("page_size") else PAGE_SIZE)
+        with self._as_a2a_errors():
+            page = await self._host.turns.page(
+                session_id=params.context_id or None, limit=size, after=params.page_token or None
+            )
+        since = params.status_timestamp_after.ToMicroseconds()
+        chosen = [
+            apply_history_length(task, params)
+            for task in map(tasks.task_of, page.items)
+            if params.status in (types.TaskState.TASK_STATE_UNSPECIFIED, task.status.state)
+            and task.status.timestamp.ToMicroseconds() >= since
+        ]
+        return types.ListTasksResponse(
+            tasks=chosen, next_page_token=page.next or "", page_size=size, total_size=len(chosen)
+        )
+
+    async def on_cancel_task(
+        self, params: types.CancelTaskRequest, context: ServerCallContext
+    ) -> types.Task:
+        with self._as_a2a_errors():
+            turn = await self._host.turns.get(params.id)
+            if await self._host.cancel(turn.id):
+                await turn.wait(through_pauses=True)
+            record = await self._host.turns.record(turn.id)
+        if record.status != "canceled":
+            raise errors.TaskNotCancelableError("The task has ended already.")
+        return tasks.task_of(record)
+
+    async def on_get_extended_agent_card(self, *_: Any) -> NoReturn:  # type: ignore[override]
+        raise errors.UnsupportedOperationError("This agent has only its public card.")
+
+    async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    async def _take(self, params: types.SendMessageRequest) -> Turn:
+        """Store a message as a new turn or, if it names a task, as that turn's decisions."""
+        message = params.message
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        if not (message.message_id and message.parts):
+            raise errors.InvalidParamsError("A message needs a messageId and at least one part.")
+        if message.task_id:
+            return await self._decide(message)
+        prompt = tasks.prompt_of(message)
+        return await self._host.submit(
+            prompt,
+            session_id=message.context_id or f"a2a-{uuid.uuid4().hex[:16]}",
+            stream=True,
+            idempotency_key=hashlib.sha256(f"{message.message_id} {prompt}".encode()).hexdigest(),
+        )
+
+    async def _decide(self, message: types.Message) -> Turn:
+        turn = await self._host.turns.record(message.task_id)
+        if message.context_id not in ("", turn.session_id):
+            raise errors.InvalidParamsError(f"The task's contextId is {turn.session_id!r}.")
+        if turn.status != "paused":
+            raise errors.UnsupportedOperationError(
+                "This task waits for no input. To go on, send its contextId without a taskId."
+            )
+        for decision in tasks.decisions_of(message):
+            try:
+                await self._host.decide(turn.id, **decision)
+            except NotFound as error:
+                raise errors.InvalidParamsError(str(error)) from None
+        return await self._host.turns.get(turn.id)
+
+    @contextlib.contextmanager
+    def _as_a2a_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except NotFound as error:
+            raise errors.TaskNotFoundError(str(error)) from None
+        except (ConfigError, Conflict) as error:
+            raise errors.InvalidParamsError(str(error)) from None
+        except (QueueFull, *UNAVAILABLE) as error:
+            self.try_later = error
+            raise errors.InternalError(str(error)) from None

@@ -1,0 +1,152 @@
+"""A turn as A2A's task, and A2A's message as a prompt or a decision."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from a2a import types
+from a2a.types import TaskState
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from agl._base import jsonio
+from agl.host import Host, Turn, TurnEvent, TurnRecord
+from agl.server.following import follow
+
+Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
+
+_STATES = {
+    "queued": TaskState.TASK_STATE_SUBMITTED,
+    "running": TaskState.TASK_STATE_WORKING,
+    "paused": TaskState.TASK_STATE_INPUT_REQUIRED,
+    "pass": TaskState.TASK_STATE_COMPLETED,
+    "canceled": TaskState.TASK_STATE_CANCELED,
+}
+_HOW_TO_DECIDE = (
+    "An operator can decide in the console. So can a message to this task with the data part "
+    '{"call_id": "...", "approve": true}.'
+)
+
+
+def task_of(turn: TurnRecord) -> types.Task:
+    prompt = _message(turn, "prompt", types.Role.ROLE_USER, types.Part(text=turn.prompt))
+    task = types.Task(
+        id=turn.id, context_id=turn.session_id, status=_status(turn), history=[prompt]
+    )
+    if turn.answer:
+        task.artifacts.append(_answer(turn.answer))
+    return task
+
+
+async def updates(
+    host: Host, turn: Turn, *, through_pauses: bool = False
+) -> AsyncGenerator[Update]:
+    """The task, then what happens to it until it ends or waits for a decision.
+
+    The answer is one artifact. A piece without `append` replaces what came before, as when the
+    model's text turns out to lead up to a tool call.
+    """
+    ids: dict[str, Any] = {"task_id": turn.id, "context_id": turn.session_id}
+    yield task_of(last := turn.last_known)
+    if last.finished_at is not None:
+        return
+    sent: list[str] = []
+    async with contextlib.aclosing(follow(turn)) as events:
+        async for event in events:
+            if event.kind == "text":
+                piece = _answer(event.data["text"])
+                yield types.TaskArtifactUpdateEvent(**ids, artifact=piece, append=bool(sent))
+                sent.append(event.data["text"])
+            elif event.kind in ("reset", "tool_start"):
+                sent.clear()
+            elif event.kind == "run_start" and event.data["run"] == turn.id:
+                working = types.TaskStatus(state=TaskState.TASK_STATE_WORKING)
+                yield types.TaskStatusUpdateEvent(**ids, status=working)
+            elif event.kind == "paused" and (paused := await _pause(host, turn, event)):
+                yield types.TaskStatusUpdateEvent(**ids, status=_status(paused))
+                if not through_pauses:
+                    return
+    last = await host.turns.record(turn.id)
+    if last.answer:
+        whole = "".join(sent) == last.answer
+        rest = _answer("" if whole else last.answer)
+        yield types.TaskArtifactUpdateEvent(**ids, artifact=rest, append=whole, last_chunk=True)
+    yield types.TaskStatusUpdateEvent(**ids, status=_status(last))
+
+
+async def _pause(host: Host, turn: Turn, event: TurnEvent) -> TurnRecord | None:
+    """The turn, if the pause that `event` tells of lasts. The event is stored before the status."""
+    while (record := await host.turns.record(turn.id)).attempts == event.attempt:
+        if record.status != "running":
+            return record if record.status == "paused" else None
+        await asyncio.sleep(0.02)
+    return None
+
+
+def prompt_of(message: types.Message) -> str:
+    """Text as it is, and data as JSON. The server fetches no URL on a caller's word."""
+    pieces = []
+    for part in message.parts:
+        if part.HasField("text"):
+            pieces.append(part.text)
+        elif part.HasField("data"):
+            pieces.append(jsonio.encode(_plain(MessageToDict(part.data))).decode())
+        else:
+            raise ContentTypeNotSupportedError("Send text and data parts. Files are not taken.")
+    return "\n\n".join(pieces)
+
+
+def decisions_of(message: types.Message) -> list[dict[str, Any]]:
+    """Only data decides, so that a model's "yes, go on" never passes for an approval."""
+    found = [MessageToDict(part.data) for part in message.parts if part.HasField("data")]
+    kinds = {"call_id": str, "approve": bool, "reason": str}
+    decisions = [{"reason": "", **entry} if isinstance(entry, dict) else {} for entry in found]
+    if not decisions or any({k: type(v) for k, v in d.items()} != kinds for d in decisions):
+        raise InvalidParamsError(f"This task waits for an approval. {_HOW_TO_DECIDE}")
+    return decisions
+
+
+def _status(turn: TurnRecord) -> types.TaskStatus:
+    status = types.TaskStatus(state=_STATES.get(turn.status, TaskState.TASK_STATE_FAILED))
+    status.timestamp.FromMicroseconds(
+        round((turn.finished_at or turn.started_at or turn.created_at) * 1e6)
+    )
+    if turn.status == "paused":
+        names = ", ".join(call["name"] for call in turn.pending)
+        parts = [
+            types.Part(text=f"Approval is needed to run: {names}. {_HOW_TO_DECIDE}"),
+            ParseDict({"data": {"pending": turn.pending}}, types.Part()),
+        ]
+    elif turn.status not in _STATES:
+        parts = [types.Part(text=turn.error or f"The turn ended with the status {turn.status}.")]
+    else:
+        return status
+    status.message.CopyFrom(_message(turn, turn.status, types.Role.ROLE_AGENT, *parts))
+    if turn.status == "paused":
+        status.message.metadata["aglApproval"] = True
+    return status
+
+
+def _message(turn: TurnRecord, name: str, role: types.Role, *parts: types.Part) -> types.Message:
+    return types.Message(
+        message_id=f"{turn.id}-{name}",
+        task_id=turn.id,
+        context_id=turn.session_id,
+        role=role,
+        parts=parts,
+    )
+
+
+def _answer(text: str) -> types.Artifact:
+    return types.Artifact(artifact_id="answer", name="answer", parts=[types.Part(text=text)])
+
+
+def _plain(value: Any) -> Any:
+    """Protobuf makes every number a float, and an order's number should not read `42.0`."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value

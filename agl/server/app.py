@@ -1,0 +1,58 @@
+"""Putting the routes together as one ASGI application, behind the gate."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+import agl
+from agl.host import Host
+from agl.server import a2a, console
+from agl.server.access import Access
+from agl.server.gate import Gate
+from agl.server.mounts import WithPlugins
+from agl.server.pages import reference_page
+from agl.server.problems import handle_errors
+from agl.server.routes import host as host_routes
+from agl.server.routes import knowledge, measures, runs, schedules, turns
+from agl.server.routes.common import Problem
+
+_DESCRIPTION = (
+    "Send the token as `Authorization: Bearer <token>`. Times are ISO 8601, and one without an "
+    "offset is UTC. In a path, percent-encode an id, slashes too. Answers may gain fields."
+)
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": Problem, "description": "Refused. A 429 has Retry-After."},
+    503: {"model": Problem, "description": "Stopping, or a service is down. It has Retry-After."},
+}
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The gate asks for the token, so no route declares it."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        return document
+
+
+def create_app(host: Host, access: Access) -> ASGIApp:
+    app = _App(
+        title="agl API",
+        version=agl.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        responses=_PROBLEMS,
+    )
+    app.state.host, app.state.access = host, access
+    handle_errors(app)
+    for module in (turns, runs, schedules, knowledge, measures, host_routes, a2a, console):
+        app.include_router(module.router)
+
+    @app.get("/docs", include_in_schema=False)
+    async def reference() -> Response:
+        return reference_page(app.openapi())
+
+    return Gate(WithPlugins(app, host), host, access)

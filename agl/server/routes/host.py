@@ -1,0 +1,206 @@
+"""The host itself: its health, what it offers, its bus, and its plugins."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Request, Response
+from pydantic import Field
+
+import agl
+from agl import sdk
+from agl.errors import describe
+from agl.host import Host, PluginInfo, Unavailable
+from agl.host.bus import pattern_of
+from agl.server import sse
+from agl.server.mounts import routes_of
+from agl.server.problems import UNAVAILABLE
+from agl.server.routes.common import (
+    Body,
+    Hosted,
+    Id,
+    InPath,
+    Page,
+    Paging,
+    Shape,
+    new_router,
+)
+
+log = logging.getLogger("agl.server")
+
+router = new_router("The host and its plugins", prefix="")
+
+BACKLOG = 1000  # bus events held for a slow reader
+TIMEOUT_S = 5
+_HELLO = {"event": "host.hello", "data": {}, "seq": 0}
+
+
+class Health(Shape):
+    status: Literal["ok"] = "ok"
+
+
+class Named(Shape):
+    name: str
+    description: str
+
+
+class Model(Shape):
+    name: str
+
+
+class HostInfo(Shape):
+    """What a turn, a watch or a background job can use."""
+
+    name: str
+    version: str
+    model: str
+    models: list[str] = Field(description="Those that the settings name.")
+    commands: list[Named]
+    subagents: list[Named]
+    verifiers: list[Named]
+    tools: list[Named]
+    commons: bool = Field(description="Whether knowledge has a shared tier.")
+
+
+class Route(Shape):
+    method: str
+    path: str
+
+
+class Plugin(Shape):
+    """A host plugin. Its settings are left out, as they may hold keys."""
+
+    id: str
+    name: str
+    version: str
+    description: str
+    status: str = Field(description="loaded, disabled or failed.")
+    error: str
+    surfaces: list[str]
+    routes: list[Route] = Field(default_factory=list)
+    page: str | None = Field(None, description="The path of its own page, if it has one.")
+
+
+class Switch(Body):
+    enabled: bool
+
+
+@router.get("/healthz", openapi_extra={"security": [{}]})
+async def check_health(host: Hosted) -> Health:
+    """503 while the host drains, or a service that it needs is down. It needs no token."""
+    try:
+        async with asyncio.timeout(TIMEOUT_S):
+            await host.check()
+    except (*UNAVAILABLE, TimeoutError) as error:  # the cause may name machines, so it is logged
+        log.warning("The health check failed: %s", describe(error))
+        raise Unavailable("The host cannot take work now. Its log says why.") from None
+    return Health()
+
+
+@router.get("/api/host")
+async def get_host(host: Hosted) -> HostInfo:
+    return HostInfo(
+        name=host.config.agent.name,
+        version=agl.__version__,
+        model=host.llm.model,
+        models=host.models,
+        commands=_named(host.commands),
+        subagents=_named({name: role.description for name, role in host.subagents.items()}),
+        verifiers=_named(host.verifiers),
+        tools=_named({name: tool.description for name, tool in host.tools.items()}),
+        commons=bool(host.config.knowledge.commons),
+    )
+
+
+@router.post("/api/host/reload")
+async def reload_host(host: Hosted) -> HostInfo:
+    """Read agl.toml and the plugins again, in this server's process."""
+    await host.reload()
+    return await get_host(host)
+
+
+@router.get("/api/models")
+async def list_models(host: Hosted, window: Paging) -> Page[Model]:
+    """Those that the settings name, and those that the gateway lists, if it does."""
+    names = {*host.models, *await _gateway_models(host)}
+    return window.of_list((Model(name=name) for name in names), lambda model: model.name)
+
+
+@router.get("/api/events", response_class=sse.EventStream)
+async def stream_bus(
+    host: Hosted,
+    topic: Annotated[Id, Query(description="`*` is one segment, and a last `#` the rest.")] = "#",
+) -> Response:
+    """Each message has `event`, `data` and `seq`. After `host.hello`, some may have been missed."""
+    pattern_of(topic)
+    return sse.EventStream(_bus_messages(host, topic))
+
+
+@router.post("/api/sign-out", status_code=204)
+async def sign_out(request: Request, response: Response) -> None:
+    """Remove the cookie that the printed link gave this browser."""
+    response.delete_cookie(request.app.state.access.cookie_name)
+
+
+@router.get("/api/plugins")
+async def list_plugins(host: Hosted, window: Paging) -> Page[Plugin]:
+    return window.of_list((_plugin(host, info) for info in host.plugins.all()), lambda p: p.id)
+
+
+@router.get("/api/plugins/{id}")
+async def get_plugin(host: Hosted, id: InPath) -> Plugin:
+    return _plugin(host, host.plugins.get(id))
+
+
+@router.patch("/api/plugins/{id}")
+async def switch_plugin(host: Hosted, id: InPath, switch: Switch) -> Plugin:
+    """Write the switch into agl.toml, and reload."""
+    change = host.plugins.enable if switch.enabled else host.plugins.disable
+    return _plugin(host, await change(id))
+
+
+def _named(descriptions: dict[str, str]) -> list[Named]:
+    return [Named(name=name, description=text) for name, text in descriptions.items()]
+
+
+def _plugin(host: Host, info: PluginInfo) -> Plugin:
+    plugin = Plugin.of(info)
+    for mounted in (entry for entry in host.routers if entry.plugin_id == info.id):
+        for method, path in routes_of(mounted.router):
+            plugin.routes.append(Route(method=method, path=mounted.prefix + path))
+            if method == "GET" and path in ("", "/"):
+                plugin.page = plugin.page or mounted.prefix + path
+    return plugin
+
+
+async def _gateway_models(host: Host) -> list[str]:
+    try:
+        async with asyncio.timeout(TIMEOUT_S), sdk.gateway_client() as client:
+            listed = (await client.get("/models")).raise_for_status().json()["data"]
+        return [entry["id"] for entry in listed if isinstance(entry["id"], str)]
+    except Exception as error:  # there is no gateway, or it has no such route
+        log.debug("The gateway lists no models: %s", describe(error))
+        return []
+
+
+async def _bus_messages(host: Host, topic: str) -> AsyncGenerator[bytes]:
+    waiting, news = deque[dict[str, Any]]([_HELLO]), asyncio.Event()
+
+    def hear(payload: dict[str, Any]) -> None:
+        if len(waiting) >= BACKLOG:
+            waiting.clear()
+            waiting.append(_HELLO)
+        waiting.append(payload)
+        news.set()
+
+    unsubscribe = host.observe(topic, hear)
+    try:
+        while True:
+            news.clear()
+            while waiting:
+                yield sse.message(waiting.popleft())
+            await news.wait()
+    finally:
+        unsubscribe()

@@ -1,0 +1,136 @@
+"""Knowledge, as an operator searches, adds to and reviews it."""
+
+from typing import Annotated, Literal
+
+from fastapi import Path, Query
+from pydantic import Field
+
+from agl.server.routes.common import (
+    Body,
+    GivenTime,
+    Hosted,
+    Id,
+    Page,
+    Paging,
+    Shape,
+    Text,
+    Time,
+    found,
+    new_router,
+)
+
+router = new_router("Knowledge", "/api/knowledge")
+
+Tier = Literal["private", "commons"]
+ReviewState = Literal["pending", "confirmed", "rejected"]
+DeliveryPolicy = Literal["always", "retrieved", "on_demand"]
+ChunkId = Annotated[int, Path(ge=1, lt=2**53)]
+
+
+class Chunk(Shape):
+    """One piece of knowledge. Its id is unique within its tier."""
+
+    id: int
+    tier: Tier
+    content: str
+    preview: str
+    heading: str | None
+    domain: str
+    epoch: str | None
+    memory_kind: str
+    delivery_policy: DeliveryPolicy
+    review_state: ReviewState
+    source: str | None
+    created_at: Time
+    expires_at: Time | None
+    score: float | None = Field(None, description="Only a search gives one.")
+
+
+class NewChunk(Body):
+    """The arguments of `sdk.knowledge_add`. What an operator adds starts as confirmed."""
+
+    content: Text
+    domain: Id = "general"
+    heading: Id | None = None
+    epoch: Id | None = None
+    memory_kind: Id | None = None
+    delivery_policy: DeliveryPolicy = "retrieved"
+    review_state: ReviewState = "confirmed"
+    expires_at: GivenTime | None = None
+
+
+class Review(Body):
+    review_state: ReviewState
+
+
+class Domain(Shape):
+    name: str
+    chunks: int
+
+
+@router.get("")
+async def list_knowledge(
+    host: Hosted,
+    window: Paging,
+    domain: Id | None = None,
+    review_state: ReviewState | None = None,
+    tier: Tier = "private",
+) -> Page[Chunk]:
+    """The newest come first. Rejected and expired chunks are listed too."""
+    page = await host.knowledge.page(
+        tier=tier,
+        domain=domain,
+        review_state=review_state,
+        cursor=window.after_number(),
+        limit=window.limit,
+    )
+    items = [Chunk.of(chunk.to_dict()) for chunk in page.chunks]
+    return Page(items=items, next=None if page.next is None else str(page.next))
+
+
+@router.post("", status_code=201)
+async def add_knowledge(host: Hosted, new: NewChunk) -> Chunk:
+    chunk_id = await host.knowledge.add(**new.model_dump(mode="json"), source="operator")
+    return await get_chunk(host, chunk_id)
+
+
+@router.get("/search")
+async def search_knowledge(
+    host: Hosted,
+    q: Annotated[str, Query(max_length=10_000, description="Plain words.")],
+    domain: Id | None = None,
+    epoch: Id | None = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 10,
+) -> Page[Chunk]:
+    """The best matches in both tiers, by keywords and by meaning, on one page."""
+    hits = await host.knowledge.search(q, k=limit, domain=domain, epoch=epoch)
+    return Page(items=[Chunk.of(hit.to_dict()) for hit in hits])
+
+
+@router.get("/domains")
+async def list_domains(host: Hosted, window: Paging, tier: Tier = "private") -> Page[Domain]:
+    counts = await host.knowledge.domains(tier=tier)
+    domains = (Domain(name=name, chunks=count) for name, count in counts.items())
+    return window.of_list(domains, lambda domain: domain.name)
+
+
+@router.get("/{id}")
+async def get_chunk(host: Hosted, id: ChunkId, tier: Tier = "private") -> Chunk:
+    return Chunk.of(found(await host.knowledge.get(id, tier=tier), "chunk", id).to_dict())
+
+
+@router.patch("/{id}")
+async def review_chunk(host: Hosted, id: ChunkId, review: Review, tier: Tier = "private") -> Chunk:
+    await host.knowledge.review(id, review.review_state, tier=tier)
+    return await get_chunk(host, id, tier)
+
+
+@router.delete("/{id}", status_code=204)
+async def delete_chunk(host: Hosted, id: ChunkId, tier: Tier = "private") -> None:
+    found(await host.knowledge.delete(id, tier=tier), "chunk", id)
+
+
+@router.post("/{id}/promote")
+async def promote_chunk(host: Hosted, id: ChunkId) -> Chunk:
+    """Copy a private chunk to the commons, and give the copy."""
+    return await get_chunk(host, found(await host.knowledge.promote(id), "chunk", id), "commons")

@@ -1,0 +1,236 @@
+"""Work that the host starts by itself: jobs, watches, goals and background jobs."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasPath, Field
+
+from agl.host import ACTIVITY, checks
+from agl.server.routes.common import (
+    Body,
+    GivenTime,
+    Hosted,
+    Id,
+    InPath,
+    Page,
+    Paging,
+    Seconds,
+    Shape,
+    Text,
+    Time,
+    epoch,
+    found,
+    new_router,
+)
+
+router = new_router("Jobs, watches, goals and background jobs")
+
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Prompt = Annotated[str, Field(max_length=checks.MAX_PROMPT)]
+BackgroundStatus = Literal["running", "completed", "failed", "canceled"]
+
+
+class Job(Shape):
+    """A prompt that fires as a turn."""
+
+    id: str
+    session_id: str
+    prompt: str
+    schedule: str = Field(description="Empty for a job that fires once.")
+    timezone: str | None
+    next_fire: Time | None
+    created_at: Time
+    failures: int
+    turn_id: str | None = Field(description="The turn of its last fire.")
+
+
+class NewJob(Body):
+    prompt: Text
+    when: Id = Field(
+        description="Once: `in 20m` or an ISO 8601 time. Again and again: `every 2h` or cron.",
+        examples=["0 9 * * 1-5"],
+    )
+    timezone: Id | None = Field(None, description="For cron, and for a time with no offset.")
+    session_id: Id = ACTIVITY
+    id: Id | None = Field(None, description="A job with this id is replaced.")
+
+
+class Watch(Shape):
+    """A condition that a plugin's verifier polls."""
+
+    id: str
+    condition: str
+    verifier: str = Field(validation_alias=AliasPath("verifier", "check"))
+    verifier_args: dict[str, Any]
+    interval_s: float | None
+    deadline: Time | None
+    stall_after: int | None
+    run_prompt: str
+    run_session: str
+    trigger: Literal["met", "change"]
+    repeat: bool
+    status: Literal["active", "met", "expired"]
+    was_met: bool
+    stall_streak: int
+    fire_count: int
+    last_checked: Time | None
+    last_reason: str
+    last_evidence: str
+    created_at: Time
+    finished_at: Time | None
+
+
+class WatchEdit(Body):
+    """A field that is left out stays, and null clears one."""
+
+    condition: Text | None = None
+    interval_s: Seconds | None = None
+    deadline: GivenTime | None = None
+    stall_after: Count | None = None
+    run_prompt: Prompt | None = None
+    run_session: Annotated[str, Field(max_length=checks.MAX_ID)] | None = None
+
+    def given(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in self.model_fields_set}
+        return fields | ({"deadline": epoch(self.deadline)} if self.deadline else {})
+
+
+class NewWatch(WatchEdit):
+    """The arguments of `sdk.create_watch`."""
+
+    condition: Text
+    verifier: Id
+    verifier_args: dict[str, Any] | None = None
+    id: Id | None = None
+    trigger: Literal["met", "change"] = "met"
+    repeat: bool = False
+
+
+class Goal(Shape):
+    """What a session works towards. The turn `/goal <text>` sets one."""
+
+    session_id: str
+    condition: str
+    verifier: str | None = Field(
+        None, validation_alias=AliasPath("verifier", "check"), description="Null if a model judges."
+    )
+    status: Literal["active", "achieved", "unachievable", "exhausted"]
+    iteration: int
+    max_iterations: int
+    no_progress_streak: int
+    last_reason: str
+    last_evidence: str
+    started_at: Time
+    finished_at: Time | None
+
+
+class BackgroundJob(Shape):
+    """A subagent that works on its own. Its run, and that run's session, have its id."""
+
+    id: str
+    origin_session: str
+    subagent_type: str
+    description: str
+    prompt: str
+    status: BackgroundStatus
+    report: str
+    created_at: Time
+    started_at: Time | None
+    finished_at: Time | None
+
+
+class NewBackgroundJob(Body):
+    prompt: Text
+    subagent_type: Id
+    origin_session: Id = Field(description="The session that gets the report.")
+    label: Id | None = None
+
+
+@router.get("/jobs")
+async def list_jobs(host: Hosted, window: Paging) -> Page[Job]:
+    return await window.of_host(Job, host.jobs.page)
+
+
+@router.post("/jobs", status_code=201)
+async def create_job(host: Hosted, new: NewJob) -> Job:
+    job = await host.jobs.create(
+        new.prompt, session_id=new.session_id, when=new.when, timezone=new.timezone, job_id=new.id
+    )
+    return Job.of(job)
+
+
+@router.get("/jobs/{id}")
+async def get_job(host: Hosted, id: InPath) -> Job:
+    return Job.of(await host.jobs.get(id))
+
+
+@router.delete("/jobs/{id}", status_code=204)
+async def delete_job(host: Hosted, id: InPath) -> None:
+    found(await host.jobs.cancel(id), "job", id)
+
+
+@router.get("/watches")
+async def list_watches(host: Hosted, window: Paging) -> Page[Watch]:
+    return await window.of_host(Watch, host.watches.page)
+
+
+@router.post("/watches", status_code=201)
+async def create_watch(host: Hosted, new: NewWatch) -> Watch:
+    fields = new.given()
+    watch_id = fields.pop("id", None)
+    return Watch.of(await host.watches.create(watch_id=watch_id, **fields))
+
+
+@router.get("/watches/{id}")
+async def get_watch(host: Hosted, id: InPath) -> Watch:
+    return Watch.of(await host.watches.get(id))
+
+
+@router.patch("/watches/{id}")
+async def edit_watch(host: Hosted, id: InPath, edit: WatchEdit) -> Watch:
+    """It keeps what it has seen. A watch that has ended cannot be edited."""
+    await host.watches.get(id)
+    return Watch.of(await host.watches.update(id, **edit.given()))
+
+
+@router.delete("/watches/{id}", status_code=204)
+async def delete_watch(host: Hosted, id: InPath) -> None:
+    found(await host.watches.clear(id), "watch", id)
+
+
+@router.get("/goals")
+async def list_goals(host: Hosted, window: Paging) -> Page[Goal]:
+    return await window.of_host(Goal, host.goals.page)
+
+
+@router.get("/goals/{session}")
+async def get_goal(host: Hosted, session: InPath) -> Goal:
+    return Goal.of(await host.goals.get(session))
+
+
+@router.delete("/goals/{session}", status_code=204)
+async def delete_goal(host: Hosted, session: InPath) -> None:
+    found(await host.goals.clear(session), "goal in the session", session)
+
+
+@router.get("/background")
+async def list_background_jobs(
+    host: Hosted, window: Paging, session: Id | None = None, status: BackgroundStatus | None = None
+) -> Page[BackgroundJob]:
+    jobs = host.background.page
+    return await window.of_host(BackgroundJob, jobs, origin_session=session, status=status)
+
+
+@router.post("/background", status_code=202)
+async def spawn_background_job(host: Hosted, new: NewBackgroundJob) -> BackgroundJob:
+    return BackgroundJob.of(await host.background.spawn(**new.model_dump()))
+
+
+@router.get("/background/{id}")
+async def get_background_job(host: Hosted, id: InPath) -> BackgroundJob:
+    return BackgroundJob.of(await host.background.get(id))
+
+
+@router.post("/background/{id}/cancel", status_code=202)
+async def cancel_background_job(host: Hosted, id: InPath) -> BackgroundJob:
+    await host.background.cancel(id)
+    return await get_background_job(host, id)

@@ -1,0 +1,239 @@
+"""Sessions and their turns. A turn belongs to the host, so it goes on when its client leaves."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Annotated, Any, Literal
+
+from fastapi import Header, Query, Response
+from pydantic import Field
+
+from agl.host import Host, NotFound
+from agl.host import Turn as LiveTurn
+from agl.server import sse
+from agl.server.following import follow
+from agl.server.routes.common import (
+    ONE_LINE,
+    Body,
+    Hosted,
+    Id,
+    InPath,
+    Page,
+    Paging,
+    Shape,
+    Text,
+    Time,
+    found,
+    new_router,
+)
+
+router = new_router("Sessions and turns", "/api/sessions")
+
+Status = Literal[
+    "queued", "running", "paused", "canceled", "pass", "fail", "budget", "max_steps", "error"
+]
+Incognito = Annotated[bool, Query(description="List those in this server's memory instead.")]
+
+
+class Session(Shape):
+    """One conversation. It exists from its first turn."""
+
+    id: str
+    title: str
+    incognito: bool = False
+    created_at: Time
+    updated_at: Time
+
+
+class SessionEdit(Body):
+    title: str = Field(min_length=1, max_length=200)
+
+
+class PendingCall(Shape):
+    """A tool call that waits for a decision."""
+
+    id: str
+    name: str
+    arguments: Any
+
+
+class Turn(Shape):
+    """One prompt, and what became of it."""
+
+    id: str
+    session_id: str
+    prompt: str
+    origin: str = Field(description="user, job, goal, nudge or background.")
+    status: Status
+    answer: str
+    error: str
+    pending: list[PendingCall]
+    usage: dict[str, Any] = Field(description="As `run.usage()`; empty until it ends or pauses.")
+    model: str | None
+    incognito: bool
+    job_id: str | None
+    created_at: Time
+    started_at: Time | None
+    finished_at: Time | None
+    decide_by: Time | None = Field(description="When the pending calls are denied.")
+
+
+class NewTurn(Body):
+    prompt: Text
+    model: Id | None = Field(None, description="Another model on the same gateway.")
+    incognito: bool = Field(False, description="Keep the turn in memory only.")
+    priority: Literal["interactive", "default", "bulk"] = "interactive"
+
+
+class Decision(Body):
+    call_id: Id
+    approve: bool
+    reason: str = Field("", max_length=10_000, description="What the model reads of a denial.")
+
+
+class Event(Shape):
+    """Something that happened in a turn."""
+
+    seq: int
+    kind: str = Field(description="text, reset, paused, end, or one of a trace's kinds.")
+    data: dict[str, Any]
+
+
+@router.get("")
+async def list_sessions(
+    host: Hosted, window: Paging, incognito: Incognito = False
+) -> Page[Session]:
+    """The most recently used come first."""
+    page = await window.of_host(Session, host.sessions.page, incognito=incognito)
+    for session in page.items:
+        session.incognito = incognito
+    return page
+
+
+@router.get("/{session}")
+async def get_session(host: Hosted, session: InPath) -> Session:
+    try:
+        return Session.of(await host.sessions.get(session))
+    except NotFound:
+        in_memory = Session.of(await host.sessions.get(session, incognito=True))
+        return in_memory.model_copy(update={"incognito": True})
+
+
+@router.patch("/{session}")
+async def rename_session(host: Hosted, session: InPath, edit: SessionEdit) -> Session:
+    await host.sessions.rename(session, edit.title)
+    return await get_session(host, session)
+
+
+@router.delete("/{session}", status_code=204)
+async def delete_session(host: Hosted, session: InPath) -> None:
+    """Its turns, history and goal go too. It is refused while a turn is unfinished."""
+    found(await host.sessions.delete(session), "session", session)
+
+
+@router.post("/{session}/turns", status_code=202)
+async def submit_turn(
+    host: Hosted,
+    session: InPath,
+    new: NewTurn,
+    idempotency_key: Annotated[
+        str,
+        Header(max_length=256, pattern=ONE_LINE, description="A retry gets the first try's turn."),
+    ] = "",
+) -> Turn:
+    """The turn is stored before the answer comes, and runs after the session's earlier ones."""
+    turn = await host.submit(
+        new.prompt,
+        session_id=session,
+        model=new.model,
+        incognito=new.incognito,
+        priority=new.priority,
+        idempotency_key=idempotency_key or None,
+        stream=True,
+    )
+    return Turn.of(turn.last_known)
+
+
+@router.get("/{session}/turns")
+async def list_turns(
+    host: Hosted, session: InPath, window: Paging, incognito: Incognito = False
+) -> Page[Turn]:
+    """The newest come first."""
+    return await window.of_host(Turn, host.turns.page, session_id=session, incognito=incognito)
+
+
+@router.get("/{session}/turns/{id}")
+async def get_turn(
+    host: Hosted,
+    session: InPath,
+    id: InPath,
+    wait_s: Annotated[
+        float, Query(ge=0, le=300, description="Wait this long for it to end or pause.")
+    ] = 0,
+) -> Turn:
+    turn = await _turn(host, session, id)
+    if not wait_s:
+        return Turn.of(turn.last_known)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(wait_s):
+            await turn.wait()
+    return Turn.of(await host.turns.record(id))
+
+
+@router.get(
+    "/{session}/turns/{id}/stream",
+    response_class=sse.EventStream,
+    responses={204: {"description": "The reader has had the end already."}},
+)
+async def stream_turn(
+    host: Hosted,
+    session: InPath,
+    id: InPath,
+    after: Annotated[int, Query(ge=0, lt=2**53, description="The last `seq` seen.")] = 0,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**53, description="The same.")] = 0,
+) -> Response:
+    """Each message is an Event, with its `seq` as the id. The last has the kind `end`."""
+    turn, after = await _turn(host, session, id), last_event_id or after
+    if after and turn.last_known.finished_at is not None:
+        async with contextlib.aclosing(turn.events(after)) as rest:
+            if await anext(rest, None) is None:
+                return Response(status_code=204)  # or an EventSource would come back for ever
+
+    async def messages() -> AsyncGenerator[bytes]:
+        async with contextlib.aclosing(follow(turn, after)) as events:
+            async for event in events:
+                yield sse.message(event, event.seq)
+
+    return sse.EventStream(messages())
+
+
+@router.get("/{session}/turns/{id}/events")
+async def list_events(host: Hosted, session: InPath, id: InPath, window: Paging) -> Page[Event]:
+    """The stream's stored events, oldest first, without `end`."""
+    await _turn(host, session, id)
+    events = await host.turns.events(id, window.after_number() or 0)
+    items = [Event.of(event) for event in events[: window.limit]]
+    return Page(items=items, next=str(items[-1].seq) if len(events) > len(items) else None)
+
+
+@router.post("/{session}/turns/{id}/cancel", status_code=202)
+async def cancel_turn(host: Hosted, session: InPath, id: InPath) -> Turn:
+    """A turn that has ended stays as it is."""
+    await _turn(host, session, id)
+    await host.cancel(id)
+    return Turn.of(await host.turns.record(id))
+
+
+@router.post("/{session}/turns/{id}/decisions")
+async def decide(host: Hosted, session: InPath, id: InPath, decision: Decision) -> Turn:
+    """Approve or deny one pending call. The turn goes on when none is left."""
+    await _turn(host, session, id)
+    await host.decide(id, decision.call_id, approve=decision.approve, reason=decision.reason)
+    return Turn.of(await host.turns.record(id))
+
+
+async def _turn(host: Host, session: str, turn_id: str) -> LiveTurn:
+    turn = await host.turns.get(turn_id)
+    if turn.session_id != session:
+        raise NotFound(f"The turn {turn_id} is in the session {turn.session_id!r}, not this one.")
+    return turn

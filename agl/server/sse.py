@@ -1,0 +1,63 @@
+"""Server-sent events. A send waits for the socket, so a reader that stalls holds one buffer."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from agl._base import jsonio
+
+PING_S = 15  # proxies drop a connection that stays silent
+
+
+def message(data: Any, event_id: int | None = None) -> bytes:
+    head = b"" if event_id is None else b"id: %d\n" % event_id
+    return b"%bdata: %b\n\n" % (head, jsonio.encode(data))
+
+
+class EventStream(Response):
+    """Sends `messages` until they end or the reader leaves."""
+
+    media_type = "text/event-stream"
+
+    def __init__(self, messages: AsyncGenerator[bytes], status_code: int = 200) -> None:
+        self._messages = messages
+        self.status_code, self.background = status_code, None
+        self.init_headers({"X-Accel-Buffering": "no"})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        tasks = [asyncio.create_task(self._pump(send)), asyncio.create_task(_wait(receive, send))]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        for task in done:
+            task.result()
+        await send({"type": "http.response.body"})
+
+    async def _pump(self, send: Send) -> None:
+        await _write(send, b"retry: 1000\n\n")
+        async with contextlib.aclosing(self._messages) as messages:
+            async for chunk in messages:
+                await _write(send, chunk)
+
+
+async def _wait(receive: Receive, send: Send) -> None:
+    """Keep the connection alive until the reader has gone."""
+    while True:
+        try:
+            async with asyncio.timeout(PING_S):
+                if (await receive())["type"] == "http.disconnect":
+                    return
+        except TimeoutError:
+            await _write(send, b": ping\n\n")
+
+
+async def _write(send: Send, chunk: bytes) -> None:
+    await send({"type": "http.response.body", "body": chunk, "more_body": True})
