@@ -1,0 +1,1 @@
+"""The host plugins that ship with agl. They reach the host only as anyone's plugin can."""

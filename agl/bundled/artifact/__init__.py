@@ -1,0 +1,34 @@
+"""Artifacts: what the agent shows beside its words. Each edit is a new version."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from agl import ConfigError, sdk
+from agl.host import Registry
+
+from .gallery import Gallery
+from .tools import artifact_tools
+
+
+def register(registry: Registry) -> None:
+    gallery = Gallery(registry, sdk.plugin_store(plugin_id=registry.plugin_id))
+
+    def show(kind: str, code: str, title: str = "") -> dict[str, Any]:
+        """Show `code`, which is `html`, `svg`, `markdown` or `vega-lite`, in the console.
+
+        Returns `{ok, id, version, message, ref}`. End your tool's result with `ref`, and the
+        console draws the artifact there. A refusal has `ok=False` and an empty `ref`.
+        """
+        try:
+            made = gallery.add(kind, code, title)
+        except ConfigError as refusal:
+            return {"ok": False, "id": "", "version": 0, "message": str(refusal), "ref": ""}
+        fields = {"id": made.id, "version": made.version, "message": made.message, "ref": made.ref}
+        return {"ok": True, **fields}
+
+    registry.register_service("show", show, "Show a chart, diagram, document or page.")
+    registry.register_tool(artifact_tools(gallery))
+    if find_spec("fastapi"):
+        from .routes import artifact_routes
+
+        registry.register_router(artifact_routes(gallery))

@@ -1,0 +1,75 @@
+"""execute_code: the agent's Python, in a child process that can call some of the agent's tools."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from agl import ConfigError, ToolError, sdk, tool
+from agl.host import Registry
+
+from . import sandbox
+from .process import Limits, run_script
+
+NEVER = ("task", "execute_code")
+NOT_ISOLATED = "[Not a sandbox: the script had this user's files and the network, because {why}.]"
+
+
+@dataclass(frozen=True)
+class Settings:
+    timeout_s: Annotated[float, msgspec.Meta(gt=0, le=86_400)]
+    memory_mb: Annotated[int, msgspec.Meta(ge=64, le=2**24)]
+    max_output_chars: Annotated[int, msgspec.Meta(ge=100, le=1_000_000)]
+    require_sandbox: bool
+    tools: list[str]
+
+
+def register(registry: Registry) -> None:
+    settings, host = _settings(registry.config), registry.host
+    limits = Limits(settings.timeout_s, settings.memory_mb, settings.max_output_chars)
+    why_not = sandbox.obstacle()
+    if why_not and settings.require_sandbox:
+        raise ConfigError(f"require_sandbox is set, but {why_not}.")
+
+    def offered() -> list[str]:
+        return [name for name in settings.tools if name in host.tools and name not in NEVER]
+
+    async def call_tool(name: str, arguments: dict[str, Any]) -> str:
+        if name not in (names := offered()):
+            return (
+                f"error: a script cannot call {name!r:.70}. It has: {', '.join(names) or 'none'}."
+            )
+        return await host.call_tool(name, arguments)
+
+    async def execute_code(code: str) -> str:
+        output = await run_script(code, _python(), limits, call_tool, isolated=not why_not)
+        return f"{output}\n{NOT_ISOLATED.format(why=why_not)}" if why_not else output
+
+    where = "It is not isolated." if why_not else "It has no network and none of the user's files."
+    description = (
+        f"Run a Python script for up to {settings.timeout_s:g} s, and get what it prints. {where} "
+        "It can call these of your tools, if you have them, as tools.NAME(key=value), which "
+        f"returns text: {json.dumps([name for name in settings.tools if name not in NEVER])}."
+    )
+    registry.register_tool(tool(execute_code, description=description, guarded=True))
+
+
+def _settings(config: dict[str, Any]) -> Settings:
+    known = Settings.__annotations__
+    for key in config.keys() - known.keys():
+        raise ConfigError(f"plugins.execute_code has no {key!r}. It has {', '.join(known)}.")
+    try:
+        return msgspec.convert(config, Settings)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"plugins.execute_code: {error}.".replace("`$.", "`")) from None
+
+
+def _python() -> Path:
+    if managed := sdk.managed_python_exe():
+        return managed
+    if getattr(sys, "frozen", False):
+        raise ToolError("There is no Python to run it. The operator must run: agl runtime install")
+    return Path(sys.executable)

@@ -1,0 +1,70 @@
+"""Workflows over HTTP: recipes, runs, and the decisions that open gates."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel
+
+from .library import Library
+from .runner import Runner
+from .runs import Runs, WorkflowRun
+
+
+class NewRun(BaseModel, extra="forbid"):
+    name: str
+    inputs: dict[str, Any] = {}
+
+
+class GateDecision(BaseModel, extra="forbid"):
+    """`text` is an edit's prompt or a rejection's reason. `step` picks one of several gates."""
+
+    decision: Literal["approve", "edit", "reject"]
+    step: str = ""
+    text: str = ""
+
+
+def workflow_routes(library: Library, runs: Runs, runner: Runner) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/recipes")
+    def list_recipes() -> dict[str, Any]:
+        items = [
+            (asdict(entry.recipe) if entry.recipe else {}) | {"name": name, "error": entry.error}
+            for name, entry in library.entries().items()
+        ]
+        return {"items": items, "next": None}
+
+    @router.get("/runs")
+    def list_workflow_runs(
+        status: Literal["running", "paused", "completed", "stopped"] | None = None,
+        limit: Annotated[int, Query(ge=1, le=500)] = 50,
+        after: float | None = None,
+    ) -> dict[str, Any]:
+        found = runs.latest(status, limit + 1, after)
+        cursor = repr(found[limit - 1].created_at) if len(found) > limit else None
+        return {"items": [_json(run) for run in found[:limit]], "next": cursor}
+
+    @router.post("/runs", status_code=202)
+    def start_workflow(body: NewRun) -> dict[str, Any]:
+        return _json(runner.start(library.get(body.name), body.inputs))
+
+    @router.get("/runs/{run_id}")
+    def get_workflow_run(run_id: str) -> dict[str, Any]:
+        return _json(runs.get(run_id))
+
+    @router.post("/runs/{run_id}/resume", status_code=202)
+    def resume_workflow(run_id: str, body: GateDecision) -> dict[str, Any]:
+        return _json(runner.decide(run_id, body.decision, body.step, body.text))
+
+    return router
+
+
+def _json(run: WorkflowRun) -> dict[str, Any]:
+    return run.result() | {
+        "inputs": run.inputs,
+        "step_ids": [step.id for step in run.recipe.in_order()],
+        "session_id": run.session_id,
+        "created_at": datetime.fromtimestamp(run.created_at, UTC).isoformat(),
+    }

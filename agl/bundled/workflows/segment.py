@@ -1,0 +1,74 @@
+"""One segment of a run, as a `Graph`. With a journal, a crash repeats no finished work."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agl import START, AglError, BudgetExceeded, Graph, Journal, JournalError, sdk
+
+from .recipe import Step, fill
+from .runs import WorkflowRun
+
+Endings = dict[str, tuple[str, str]]  # a step's output, and `ok`, `failed` or `timeout`
+
+_KEY = "step:"
+_NOBODY_TO_ASK = "a workflow's step cannot wait for the approval of a tool"
+
+
+async def run_segment(run: WorkflowRun, journal: Journal | None) -> Endings:
+    graph, graph_id = _graph(run), f"{run.id}.{run.segments_done + 1}"
+    async with sdk.trace_run(
+        f"workflow:{run.recipe.name}", run_id=run.id, input=run.inputs
+    ) as span:
+        result = await graph.arun(run_id=graph_id, journal=journal)
+        # Inside a turn such a call is denied at once. It must fare the same after a gate.
+        while journal and result.status == "paused":
+            for call in result.pending:
+                journal.decide(graph_id, call["id"], approve=False, reason=_NOBODY_TO_ASK)
+            result = await graph.arun(run_id=graph_id, journal=journal)
+        if result.error:
+            raise result.error
+        endings = _endings(result.state)
+        failed = any(ending == "failed" for _, ending in endings.values())
+        span.output({step_id: output for step_id, (output, _) in endings.items()}, failed=failed)
+    return {step_id: endings[step_id] for step_id in run.segment}
+
+
+def _graph(run: WorkflowRun) -> Graph:
+    graph, slots = Graph(run.recipe.name), asyncio.Semaphore(run.recipe.max_concurrency)
+    for step in run.recipe.steps:
+        if step.id in run.segment:
+            graph.node(step.id, _node(run, step, slots))
+            for source in [other for other in step.depends_on if other in run.segment] or [START]:
+                graph.edge(source, step.id)
+    return graph
+
+
+def _node(
+    run: WorkflowRun, step: Step, slots: asyncio.Semaphore
+) -> Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]:
+    async def take(state: dict[str, Any]) -> dict[str, Any]:
+        outputs = run.outputs | {name: output for name, (output, _) in _endings(state).items()}
+        async with slots:
+            with sdk.trace_attributes({"step_id": step.id}, tags=[f"step:{step.id}"]):
+                return {_KEY + step.id: list(await _attempt(run, step, outputs))}
+
+    return take
+
+
+async def _attempt(run: WorkflowRun, step: Step, outputs: dict[str, str]) -> tuple[str, str]:
+    try:
+        prompt = run.approved.get(step.id) or fill(step.prompt, run.inputs, outputs)
+        async with asyncio.timeout(step.timeout) as deadline:
+            label = f"{run.recipe.name}: {step.id}"
+            return await sdk.run_subagent(step.subagent, prompt, description=label), "ok"
+    except (BudgetExceeded, JournalError):
+        raise
+    except (AglError, TimeoutError) as error:
+        if isinstance(error, TimeoutError) and deadline.expired():
+            return f"({step.id} gave nothing: it timed out after {step.timeout:g} s.)", "timeout"
+        return f"error: {error}", "failed"
+
+
+def _endings(state: dict[str, Any]) -> Endings:
+    return {key[len(_KEY) :]: (v[0], v[1]) for key, v in state.items() if key.startswith(_KEY)}
