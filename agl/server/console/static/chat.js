@@ -1,0 +1,160 @@
+// A conversation: its turns and background jobs in order, its goal, and the box to write in.
+
+import { get, getPages, patch, path, post, randomId, remove, turnPath } from "./api.js";
+import { gateCard, waitingGates } from "./approvals.js";
+import { reportCard } from "./background.js";
+import { Composer } from "./composer.js";
+import { ask, confirmRemoval } from "./dialog.js";
+import { keepFresh } from "./live.js";
+import { arrange, button, chatAddress, div, failure, iconButton, loading, remembering, status } from "./parts.js";
+import { TurnView, isOpen } from "./turn.js";
+import { html, icon, span, tile } from "./viewer.js";
+
+const TURNS_A_PAGE = 20;
+const IDEAS = [
+  ["chart", "Draw a chart", "Chart the five longest rivers by length."],
+  ["clock", "Schedule something", "Every weekday at 9:00, ask me what my one priority is."],
+  ["book", "Teach it a fact", "Remember that I prefer short answers and metric units."],
+  ["flag", "Set a goal", "/goal Write a product name of two syllables that rhymes with “light”."],
+];
+
+const orNull = (error) => (error.status === 404 ? null : Promise.reject(error));
+
+export const chatPage = (incognito) => (context) => {
+  const chat = new Chat(context, incognito);
+  return { body: chat.element, actions: chat.actions, focus: matchMedia("(pointer: fine)").matches && chat.composer.box };
+};
+
+class Chat {
+  #views = new Map();
+  #reports = remembering(reportCard);
+  #gates = remembering(gateCard);
+  #goals = remembering((goal) => div("goal", icon("flag"), span("text", goal.condition), span("count", `turn ${goal.iteration} of ${goal.max_iterations}`), status(goal.status)));
+  #pages = 1;
+
+  constructor({ id, host, signal, setTitle, setAddress }, incognito) {
+    Object.assign(this, { host, signal, setTitle, setAddress, incognito, isNew: !id, id: id || `chat-${randomId()}` });
+    this.address = path`/api/sessions/${this.id}`;
+    this.composer = new Composer({
+      host, incognito,
+      draftKey: incognito ? null : `draft:${id}`,
+      send: (body, key) => this.#send(body, key),
+      stop: () => Promise.all(this.#open().reverse().map((turn) => post(`${turnPath(turn)}/cancel`))),
+      toggleIncognito: id ? null : () => (location.hash = incognito ? "#/" : "#/incognito"),
+    });
+    this.welcome = this.#welcome();
+    this.log = div("log", id ? loading() : this.welcome);
+    this.goal = div("goals");
+    this.announcer = html("p", { class: "spoken", role: "status" });
+    this.scroller = html("div", { class: "scroller", role: "region", "aria-label": "Conversation" }, this.log);
+    this.element = div("chat", this.scroller, div("dock", this.goal, this.composer.element), this.announcer);
+    this.earlier = button("Show earlier turns", () => {
+      this.#pages += 1;
+      return this.refresh();
+    });
+    this.actions = html("div", { hidden: true }, iconButton("pen", "Rename", () => this.#rename()), iconButton("trash", "Delete chat", () => this.#delete()));
+    const topics = (event, data) => data.session_id === this.id || data.id === this.id || ["host.background", "workflows.changed"].includes(event);
+    this.refresh = keepFresh(() => this.#load(), { topics, signal });
+    this.#followTheEnd();
+  }
+
+  #open() {
+    return [...this.#views.values()].map((view) => view.turn).filter(isOpen);
+  }
+
+  async #send(body, key) {
+    await post(`${this.address}/turns`, { ...body, incognito: this.incognito }, { "Idempotency-Key": key });
+    this.atEnd = true;
+    if (this.isNew && !this.signal.aborted) {
+      this.isNew = false;
+      this.setAddress(chatAddress(this.id, this.incognito));
+      this.composer.begun(`draft:${this.id}`);
+    }
+    this.refresh();
+  }
+
+  async #load() {
+    if (this.isNew) return;
+    try {
+      const [turns, jobs, gates, session, goal] = await Promise.all([
+        getPages(`${this.address}/turns`, { limit: TURNS_A_PAGE, incognito: this.incognito }, this.#pages),
+        get("/api/background", { session: this.id }),
+        waitingGates(this.host).catch(() => []),
+        get(this.address).catch(orNull),
+        get(path`/api/goals/${this.id}`).catch(orNull),
+      ]);
+      if (this.signal.aborted) return;
+      this.session = session;
+      this.actions.hidden = !session;
+      this.setTitle(this.id === "system:activity" ? "Activity" : session?.title);
+      arrange(this.goal, this.#goals(goal?.status === "active" ? [goal] : []));
+      this.#draw(turns, jobs.items, gates.filter(({ run }) => run.session_id === this.id));
+    } catch (error) {
+      if (this.#views.size === 0) arrange(this.log, [failure(error, this.refresh)]);
+    }
+  }
+
+  #draw({ items, next }, jobs, gates) {
+    const turns = items.toReversed();
+    const onEnd = ({ answer, error }) => {
+      this.announcer.textContent = (error || answer).slice(0, 500);
+      this.refresh();
+    };
+    this.#views = new Map(turns.map((turn) => [turn.id, this.#views.get(turn.id) ?? new TurnView(turn, this.signal, onEnd)]));
+    for (const turn of turns) this.#views.get(turn.id).update(turn);
+    const since = next == null ? 0 : Date.parse(turns[0].created_at);
+    const recent = jobs.filter((job) => Date.parse(job.created_at) >= since);
+    const entries = [
+      ...turns.map((turn) => [turn, this.#views.get(turn.id).element]),
+      ...this.#reports(recent).map((card, index) => [recent[index], card]),
+    ].sort(([a], [b]) => Date.parse(a.created_at) - Date.parse(b.created_at));
+    const shown = [next != null && this.earlier, ...entries.map(([, element]) => element), ...this.#gates(gates)].filter(Boolean);
+    arrange(this.log, shown.length ? shown : [this.welcome]);
+    this.composer.stop.hidden = this.#open().length === 0;
+  }
+
+  // The view follows new words until the reader scrolls up, and again once they are back.
+  #followTheEnd() {
+    const { scroller } = this;
+    let top = 0;
+    this.atEnd = true;
+    scroller.addEventListener("scroll", () => {
+      if (scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40) this.atEnd = true;
+      else if (scroller.scrollTop < top) this.atEnd = false;
+      top = scroller.scrollTop;
+    });
+    scroller.addEventListener("click", ({ target }) => target.closest("summary") && (this.atEnd = false));
+    const observer = new ResizeObserver(() => this.atEnd && this.#views.size && (scroller.scrollTop = scroller.scrollHeight));
+    for (const element of [this.log, scroller]) observer.observe(element);
+    this.signal.addEventListener("abort", () => observer.disconnect());
+  }
+
+  #welcome() {
+    const pick = (text) => {
+      this.composer.type(text);
+      this.composer.box.focus();
+    };
+    if (this.incognito) {
+      return div("welcome", tile("mask", "model"), html("h2", {}, "Off the record"),
+        html("p", {}, "This chat is kept in memory only. It is given nothing that the agent remembers, and adds nothing to it. Your model's provider still sees it."));
+    }
+    return div("welcome", tile("loop", "model"), html("h2", {}, "What shall we work on?"),
+      html("p", {}, "Close this tab whenever you like. The agent keeps going, and all of it will be here."),
+      div("ideas", IDEAS.map(([symbol, title, text]) => html("button", { class: "card", onclick: () => pick(text) }, html("b", {}, icon(symbol), title), span("hint", text)))));
+  }
+
+  #rename() {
+    const submit = async ({ title }) => {
+      await patch(this.address, { title });
+      this.refresh();
+    };
+    ask({ title: "Rename this chat", fields: [{ name: "title", label: "Title", value: this.session.title, required: true }], submit });
+  }
+
+  #delete() {
+    confirmRemoval("Delete this chat?", "Its turns and their runs go for good.", async () => {
+      await remove(this.address);
+      location.hash = "#/";
+    });
+  }
+}

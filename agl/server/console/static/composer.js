@@ -1,0 +1,110 @@
+// The box that a message is typed in. What was typed stays until the server has stored it.
+
+import { get, randomId } from "./api.js";
+import { ask } from "./dialog.js";
+import { action, div, saved } from "./parts.js";
+import { fill, html, icon, span } from "./viewer.js";
+
+const ANOTHER = "\n"; // no model has this name
+
+export class Composer {
+  #attempt = null; // a retry of the same message carries the same key, so it runs once
+
+  // `draftKey` is null where nothing may be kept, and `toggleIncognito` where the chat has begun.
+  constructor({ host, draftKey, incognito, send, stop, toggleIncognito }) {
+    Object.assign(this, { host, draftKey, send });
+    this.box = html("textarea", {
+      id: "message", rows: 1, dir: "auto", "aria-label": "Message",
+      placeholder: incognito ? "Message, off the record" : `Message ${host.name}`,
+      oninput: () => this.#changed(),
+      onkeydown: (key) => this.#press(key),
+    });
+    this.hints = html("div", { class: "commands card", hidden: true });
+    this.stop = html("button", { type: "button", class: "round", hidden: true, "aria-label": "Stop", title: "Stop (Esc)", onclick: action(stop) }, icon("stop"));
+    this.submit = html("button", { class: "round main", "aria-label": "Send", title: "Send (Enter)" }, icon("send"));
+    this.mask = (toggleIncognito || incognito) && html("button", {
+      type: "button", class: "chip", "data-tone": "model", "aria-pressed": incognito, disabled: toggleIncognito ? null : true,
+      title: "Kept in memory only, and gone when the server stops", onclick: toggleIncognito,
+    }, icon("mask"), "Incognito");
+    const deliver = action(() => this.#deliver());
+    const onsubmit = (event) => {
+      event.preventDefault();
+      deliver(event);
+    };
+    this.element = html("form", { class: incognito ? "composer incognito" : "composer", onsubmit },
+      this.hints, this.box, div("tools", this.#modelPicker(), this.mask, span("gap"), this.stop, this.submit));
+    this.type((draftKey && saved("sessionStorage", draftKey)) || "");
+  }
+
+  type(text) {
+    this.box.value = text;
+    this.#changed();
+  }
+
+  // A new chat has had its first message: it stays what it is, and keeps a draft of its own.
+  begun(draftKey) {
+    if (!this.draftKey) return void (this.mask.disabled = true);
+    saved("sessionStorage", this.draftKey, "");
+    this.draftKey = draftKey;
+    this.mask.remove();
+  }
+
+  #changed() {
+    const text = this.box.value;
+    if (this.draftKey) saved("sessionStorage", this.draftKey, text);
+    this.submit.disabled = !text.trim();
+    this.matches = /^\/\S*$/.test(text) ? this.host.commands.filter(({ name }) => name.startsWith(text.slice(1))) : [];
+    this.hints.hidden = this.matches.length === 0;
+    fill(this.hints, this.matches.map(({ name, description }) =>
+      html("button", { type: "button", onclick: () => this.#complete(name) }, html("b", { class: "mono" }, `/${name}`), span("hint text", description))));
+  }
+
+  #complete(name) {
+    this.type(`/${name} `);
+    this.box.focus();
+  }
+
+  #press(key) {
+    if (key.isComposing || key.shiftKey) return;
+    if (key.key === "Enter") this.element.requestSubmit();
+    else if (key.key === "Tab" && this.matches.length) this.#complete(this.matches[0].name);
+    else if (key.key === "Escape") this.stop.hidden ? this.box.blur() : this.stop.click();
+    else return;
+    key.preventDefault();
+  }
+
+  async #deliver() {
+    const body = { prompt: this.box.value, model: this.model || undefined };
+    if (!body.prompt.trim()) return;
+    const text = JSON.stringify(body);
+    if (this.#attempt?.text !== text) this.#attempt = { text, key: randomId() };
+    await this.send(body, this.#attempt.key);
+    this.#attempt = null;
+    if (this.box.value.startsWith(body.prompt)) this.type(this.box.value.slice(body.prompt.length));
+  }
+
+  #modelPicker() {
+    const names = new Set(this.host.models);
+    const choose = (model) => {
+      if ((this.model = model)) names.add(model);
+      saved("sessionStorage", "model", model);
+      names.delete(this.host.model);
+      fill(picker, html("option", { value: "" }, this.host.model), [...names].map((name) => html("option", { value: name }, name)), html("option", { value: ANOTHER }, "Another model…"));
+      picker.value = names.has(model) ? model : "";
+    };
+    const onchange = () => {
+      if (picker.value !== ANOTHER) return choose(picker.value);
+      choose(this.model);
+      const fields = [{ name: "model", label: "Name", required: true, hint: "As your model server knows it." }];
+      ask({ title: "Another model", fields, confirm: "Use it", submit: ({ model }) => choose(model.trim()) });
+    };
+    const picker = html("select", { class: "chip", "aria-label": "Model", onchange });
+    choose(saved("sessionStorage", "model") ?? "");
+    // The model server's own list may take seconds, so it is asked for once, and joins later.
+    (this.host.served ??= get("/api/models", { limit: 200 }).catch(() => ({ items: [] }))).then(({ items }) => {
+      for (const { name } of items) names.add(name);
+      choose(this.model);
+    });
+    return picker;
+  }
+}

@@ -1,0 +1,31 @@
+// The pages, by the first part of their address. `key` follows G on the keyboard.
+//
+// `open({ id, host, signal, setTitle, setAddress })` gives `{ body, actions?, focus? }`, and
+// `signal` aborts when the user leaves.
+
+import { approvalsPage } from "./approvals.js";
+import { artifactsPage } from "./artifacts.js";
+import { backgroundPage } from "./background.js";
+import { chatPage } from "./chat.js";
+import { knowledgePage } from "./knowledge.js";
+import { ledgerPage, metricsPage, spendPage } from "./measures.js";
+import { pluginsPage } from "./plugins.js";
+import { runsPage } from "./runs.js";
+import { schedulesPage } from "./schedules.js";
+import { workflowsPage } from "./workflows.js";
+
+export const PAGES = new Map(Object.entries({
+  chat: { title: "New chat", open: chatPage(false) },
+  incognito: { title: "Incognito chat", open: chatPage(true) },
+  approvals: { title: "Approvals", symbol: "shield", key: "a", open: approvalsPage },
+  runs: { title: "Runs", symbol: "pulse", key: "r", open: runsPage },
+  schedules: { title: "Schedules", symbol: "clock", key: "s", open: schedulesPage },
+  background: { title: "Background", symbol: "layers", key: "b", open: backgroundPage },
+  workflows: { title: "Workflows", symbol: "graph", key: "w", open: workflowsPage, plugin: "workflows" },
+  artifacts: { title: "Artifacts", symbol: "chart", key: "f", open: artifactsPage, plugin: "artifact" },
+  knowledge: { title: "Knowledge", symbol: "book", key: "k", open: knowledgePage },
+  metrics: { title: "Metrics", symbol: "trend", key: "m", open: metricsPage },
+  spend: { title: "Spend", symbol: "coin", key: "d", open: spendPage },
+  ledger: { title: "Ledger", symbol: "ledger", key: "l", open: ledgerPage },
+  plugins: { title: "Plugins", symbol: "plug", key: "p", open: pluginsPage },
+}));
