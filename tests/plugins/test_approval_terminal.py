@@ -10,6 +10,8 @@ import sys
 import pytest
 
 PROGRAM = """
+import signal
+
 from agl import Approval, Loop, tool
 from agl.testing import ScriptedLLM, tool_call
 
@@ -19,8 +21,13 @@ def send(text: str, copies: int = 1):
 
 def run(*calls):
     result = Loop(ScriptedLLM(list(calls), "done"), send, plugins=Approval()).run("Go.")
-    print(sorted(m["content"] for m in result.run.messages if m["role"] == "tool"), "end")
+    print(sorted(m["content"] for m in result.run.messages if m["role"] == "tool"), "finished")
 
+def interrupt_once(*_):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+signal.signal(signal.SIGINT, interrupt_once)
 hostile = "a\\x1b[2K\\rb\\u200b\\u202e\\nAllow send? \\n" + "x" * 5000 + "!"
 run(tool_call("send", text=hostile, copies=2))
 run(*[tool_call("send", text="abc")] * 4)
@@ -41,14 +48,13 @@ class Terminal:
             stdin=far_end,
             stdout=far_end,
             stderr=far_end,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(far_end)
         self.unread = b""
 
     def until(self, text):
         while text.encode() not in self.unread:
-            assert select.select([self.fd], [], [], 60)[0], self.unread
+            assert select.select([self.fd], [], [], 30)[0], self.unread
             self.unread += os.read(self.fd, 65536)
         before, _, self.unread = self.unread.partition(text.encode())
         return before.decode()
@@ -75,21 +81,23 @@ def test_a_session_at_the_terminal(terminal):
     assert "x" * 5000 + "!" in shown
     assert "copies: 2" in shown
     terminal.type("\n")
-    assert "error: denied: it was not approved" in terminal.until("end")
+    assert "error: denied: it was not approved" in terminal.until("finished")
 
     for answer in ("y\n", " YES\n", "try tomorrow\n", "\x04"):
         terminal.until(QUESTION)
         assert not terminal.unread  # the other calls wait their turn
         terminal.type(answer)
-    outcomes = terminal.until("end")
+    outcomes = terminal.until("finished")
     assert outcomes.count("sent 3") == 2
     assert "denied: the user said: try tomorrow" in outcomes
     assert "denied: it was not approved" in outcomes
 
     terminal.until(QUESTION)
-    terminal.child.send_signal(signal.SIGINT)
+    # Python misses a signal that comes just before its event loop goes to sleep.
+    while not select.select([terminal.fd], [], [], 0.05)[0]:
+        terminal.child.send_signal(signal.SIGINT)
     terminal.until("stopped")
     assert "text: last" in terminal.until(QUESTION)  # the abandoned question has let go
     terminal.type("y\n")
-    assert "sent 4" in terminal.until("end")
+    assert "sent 4" in terminal.until("finished")
     assert terminal.child.wait(60) == 0
