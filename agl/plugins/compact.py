@@ -72,7 +72,7 @@ class Compact:
     def on_llm_request(self, run: Run | None, messages: list[Message]) -> Awaitable[None] | None:
         """Edit `messages` in place. Only with summaries is there anything to await."""
         limit = run._scratch.get(self, self.max_chars) if isinstance(run, Run) else self.max_chars
-        due = self._due(messages, self.keep_recent) if _size(messages) > limit else []
+        due = self._due(messages, self.keep_recent) if _over(limit, messages) else []
         if isinstance(run, Run) and ((due and self.summarize) or _overflowed_on_record(run)):
             return self._compact_slowly(run, due)
         _report(run, len(due), sum(map(self._cut, due)))
@@ -98,12 +98,17 @@ class Compact:
 
     def _due(self, messages: list[Message], keep: int) -> list[Message]:
         """The results, but for the last `keep`, that are long and not yet compacted."""
-        results = [message for message in messages if message.get("role") == "tool"]
+        end = len(messages)
+        while keep and end:
+            end -= 1
+            keep -= messages[end].get("role") == "tool"
         short = self.head + _WORTH_CUTTING
         return [
             message
-            for message in results[: max(0, len(results) - keep)]
-            if (len(c) if type(c := message.get("content")) is str else _length(c)) > short
+            for message in messages[:end]
+            if (c := message.get("content"))
+            and (len(c) if type(c) is str else _length(c)) > short
+            and message.get("role") == "tool"
             and not self._is_compacted(c)
         ]
 
@@ -201,17 +206,21 @@ def _length(content: object) -> int:
     return len(text_of(content)) + _IMAGE_CHARS * _images(content)
 
 
-def _size(messages: list[Message]) -> int:
-    """What `max_chars` measures. This runs at every step, so text takes the short way."""
-    return sum(
-        [len(c) if type(c) is str else _length(c) for m in messages if (c := m.get("content"))]
-    )
+def _over(limit: int, messages: list[Message]) -> bool:
+    """This runs at every step, so it reads no further than the limit."""
+    for message in messages:
+        if content := message.get("content"):
+            limit -= len(content) if type(content) is str else _length(content)
+            if limit < 0:
+                return True
+    return False
 
 
 def _weight(messages: list[Message]) -> int:
-    """The size with the arguments of tool calls, which fill a context too."""
+    """Their length with the arguments of tool calls, which fill a context too."""
     calls = (call for message in messages for call in message.get("tool_calls") or ())
-    return _size(messages) + sum(len(str(call["function"]["arguments"])) for call in calls)
+    arguments = sum(len(str(call["function"]["arguments"])) for call in calls)
+    return arguments + sum(_length(message.get("content")) for message in messages)
 
 
 def _overflow_key(run: Run) -> str:
