@@ -13,7 +13,7 @@ import selectors
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
@@ -31,7 +31,6 @@ from psycopg_pool import ConnectionPool, PoolClosed, PoolTimeout  # noqa: E402
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 WAIT_S = 15  # for a connection, or for a lock
-_REST_S = 0.2  # a failure to connect answers for the calls that queued behind it
 # A key in the URL beats these. They bound the wait for a machine that has gone silent.
 _CLIENT = {
     "application_name": "agl",
@@ -91,6 +90,14 @@ class Postgres:
 
     def rows(self, sql: str, *params: Any) -> list[tuple[Any, ...]]:
         return self.run(sql, *params)[0]
+
+    def copy(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Insert many rows quickly. `table` is followed by its columns, in brackets."""
+        with self.connection() as connection:
+            cursor = connection.cursor()
+            with cursor, cursor.copy(f"COPY {table} FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row([_to_cell(value) for value in row])
 
     def lock(self, key: str) -> None:
         """Keep out every other transaction that locks `key`, until this one ends."""
@@ -198,15 +205,16 @@ class Postgres:
         raise self.failure(f"no connection was free for {WAIT_S} s")
 
     def _open(self) -> ConnectionPool[Connection]:
+        asked_at = time.monotonic()
         with self._opening:
             if self._pool and self._pid == os.getpid():  # a forked child needs its own
                 return self._pool
-            if time.monotonic() < self._refusal[0]:
+            if asked_at < self._refusal[0]:  # one failure answers all who queued behind it
                 raise self._error(self._refusal[1])
             try:
                 self._try()
             except AglError as error:
-                self._refusal = time.monotonic() + _REST_S, str(error)
+                self._refusal = time.monotonic(), str(error)
                 raise
             pool: ConnectionPool[Connection] = ConnectionPool(
                 kwargs=self._arguments(),

@@ -32,12 +32,11 @@ _BEATS_PER_TIMEOUT = 3
 
 
 class Calls:
-    """`run` and the activity are on the engine's loop; everything else is on the host's."""
+    """`run` and the activity are on the engine's loop; `finish` and the calls, on the host's."""
 
     def __init__(self, call: Callable[[Key], Awaitable[float | None]]) -> None:
         self._call = call
         self._host_loop = asyncio.get_running_loop()
-        self._host_seen_at = time.monotonic()
         self._stopping = False
         self.running: dict[Key, asyncio.Task[Any]] = {}
 
@@ -84,26 +83,40 @@ class Calls:
 
     @activity.defn(name=CALL)
     async def _activity(self, kind: str, name: str) -> float | None:
-        timeout = activity.info().heartbeat_timeout
-        assert timeout
+        try:
+            return await self._with_heartbeats((kind, name))
+        except (Exception, asyncio.CancelledError):
+            # The cause is in the worker's log. It may quote a prompt, which Temporal must not see.
+            raise ApplicationError(
+                "The call did not end. See the worker's log.",
+                category=ApplicationErrorCategory.BENIGN,
+            ) from None
+
+    async def _with_heartbeats(self, key: Key) -> float | None:
+        info = activity.info()
+        assert info.heartbeat_timeout
+        beat_s = info.heartbeat_timeout.total_seconds() / _BEATS_PER_TIMEOUT
+        if time.time() - info.started_time.timestamp() > beat_s:
+            # It came while we were frozen, perhaps. This raises if another worker has it by now.
+            handle = activity.client().get_async_activity_handle(task_token=info.task_token)
+            await handle.heartbeat(rpc_timeout=info.heartbeat_timeout)
         call = contextvars.Context().run(
-            asyncio.run_coroutine_threadsafe, self._alone((kind, name)), self._host_loop
+            asyncio.run_coroutine_threadsafe, self._alone(key), self._host_loop
         )
-        done = asyncio.wrap_future(call)
-        beat_s = timeout.total_seconds() / _BEATS_PER_TIMEOUT
-        self._host_seen_at = time.monotonic() if not self.running else self._host_seen_at
+        done, host_seen_at = asyncio.wrap_future(call), time.monotonic()
+
+        def show_life() -> None:
+            nonlocal host_seen_at
+            host_seen_at = time.monotonic()
+
         try:
             while not (await asyncio.wait([done], timeout=beat_s))[0]:
-                self._host_loop.call_soon_threadsafe(self._show_life)
-                if time.monotonic() - self._host_seen_at < STUCK_S:
+                self._host_loop.call_soon_threadsafe(show_life)
+                if time.monotonic() - host_seen_at < STUCK_S:
                     activity.heartbeat()
+            return done.result()
         finally:
-            done.cancel()  # Temporal has given the call to another worker
-        if done.cancelled() or done.exception():
-            # The cause is in the worker's log. It may quote a prompt, which Temporal must not see.
-            cause = "stopped" if done.cancelled() else "failed"
-            raise ApplicationError(f"The call {cause}.", category=ApplicationErrorCategory.BENIGN)
-        return done.result()
+            done.cancel()  # if it still runs, Temporal has given it to another worker
 
     async def _alone(self, key: Key) -> float | None:
         """A retry can reach this process before the news that its earlier try has timed out."""
@@ -123,9 +136,6 @@ class Calls:
             raise
         finally:
             del self.running[key]
-
-    def _show_life(self) -> None:
-        self._host_seen_at = time.monotonic()
 
 
 async def _poll_until(worker: Worker, stop: asyncio.Event) -> None:

@@ -1,6 +1,7 @@
 """Reaching Temporal: the address, namespace, TLS and API key of a home's settings."""
 
 import functools
+import logging
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -99,5 +100,6 @@ def _tls(settings: ClusterSettings, home: Path, *, implied: bool) -> TLSConfig |
 @functools.cache
 def _runtime() -> Runtime:
     """The client's own warnings repeat for each poll of an outage, which the engine logs once."""
-    logging = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"))
-    return Runtime(telemetry=TelemetryConfig(logging=logging), worker_heartbeat_interval=None)
+    logging.getLogger("temporalio.worker").setLevel(logging.WARNING)
+    quiet = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"))
+    return Runtime(telemetry=TelemetryConfig(logging=quiet), worker_heartbeat_interval=None)

@@ -28,7 +28,6 @@ from agl.store import StoreError
 
 T = TypeVar("T")
 
-_FRESH_S = 0.05  # one answer from Temporal serves the checks that queued behind it
 _FAREWELL_S = 3  # for the last signals and results; the sweep and the heartbeat cover the rest
 
 
@@ -78,10 +77,11 @@ class TemporalEngine:
             self._close()
 
     def check(self) -> None:
-        with self._checking:
-            if time.monotonic() > self._checked[0] and (loop := self._loop):
+        asked_at = time.monotonic()
+        with self._checking:  # one answer serves all who queued behind it
+            if asked_at >= self._checked[0] and (loop := self._loop):
                 problem = asyncio.run_coroutine_threadsafe(self._ping(), loop).result()
-                self._checked = time.monotonic() + _FRESH_S, problem
+                self._checked = time.monotonic(), problem
             if problem := self._checked[1]:
                 raise StoreError(problem)
 
