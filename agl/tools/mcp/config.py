@@ -209,8 +209,9 @@ def _default_name(url: str, command: Sequence[str]) -> str:
         return urlsplit(url).hostname or "mcp"
     # `npx -y @scope/server-git@1` and `python server.py` are named for what they run.
     runners = re.compile(r"(python[\d.]*|npx|uvx?|node|bunx?|deno|pipx|run)(\.exe|\.cmd)?|-.*")
-    named = next((word for word in command if not runners.fullmatch(Path(word).name)), command[0])
-    return Path(Path(named).name.partition("@")[0]).stem or "mcp"
+    named = next((word for word in command if not runners.fullmatch(Path(word).name)), "")
+    stem = Path(Path(named).name.partition("@")[0]).stem
+    return stem if re.fullmatch(r"[^\W\d][\w-]{0,39}", stem) else Path(command[0]).stem
 
 
 def _text(entry: Mapping[str, Any], key: str) -> str:

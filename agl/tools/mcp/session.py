@@ -12,7 +12,7 @@ import mcp
 import mcp_types as types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 import agl
 from agl._base import secrets
@@ -62,10 +62,10 @@ class Session:
         assert self._client is not None
         try:
             return await self._client.call_tool(name, arguments)
+        except SessionNotFoundError:
+            self.over.set()
+            raise Forgotten(f"MCP server {self.server.name!r} forgot our session.") from None
         except MCPError as error:
-            if self._http_status == 404:
-                self.over.set()
-                raise Forgotten(f"MCP server {self.server.name!r} answered HTTP 404.") from None
             if not (isinstance(error, ConnectionClosedError) or self.over.is_set()):
                 status = f" (HTTP {self._http_status})" if self._http_status >= 400 else ""
                 raise ToolError(f"{error.message}{status}") from None

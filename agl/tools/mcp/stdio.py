@@ -33,13 +33,14 @@ class Child(asyncio.SubprocessProtocol):
         self._line = bytearray()
         self._said = b""  # the end of all that it wrote outside the protocol
         self._fault = ""
+        self._killed = False
         self._process: asyncio.SubprocessTransport | None = None
         self._deliver, self._incoming = anyio.create_memory_object_stream[Any](float("inf"))
 
     def fate(self) -> str:
         """How it ended and what it last wrote, as far as that is known."""
-        code = self._process and self._process.get_returncode()
-        ending = self._fault or (f"exit code {code}" if code else "")
+        code = self._process.get_returncode() if self._process and not self._killed else None
+        ending = self._fault or ("" if code is None else f"exit code {code}")
         lines = secrets.scrub(self._said.decode(errors="replace")).strip().splitlines()
         said = f"it last wrote: {one_line(' | '.join(lines[-3:])[-400:], 400)}" if lines else ""
         return "; ".join(filter(None, (ending, said)))
@@ -78,6 +79,7 @@ class Child(asyncio.SubprocessProtocol):
                         await self._exited.wait()
                 finally:
                     if not self._exited.is_set():
+                        self._killed = True
                         system.kill_process_group(process.get_pid())
                     if watcher:
                         watcher.kill()
