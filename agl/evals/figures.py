@@ -1,0 +1,45 @@
+"""Figures as people read them, the same in the terminal and on the page."""
+
+from decimal import Decimal
+
+from agl.evals.report import Score
+
+COLUMNS = ("Passed", "Pass rate", "95% interval", "Errors", "Cost a trial", "Median", "p95")
+
+
+def cells(score: Score) -> list[str]:
+    """A score under `COLUMNS`."""
+    if score.pass_rate is None or score.interval is None:
+        return ["0/0", *["–"] * (len(COLUMNS) - 1)]
+    return [
+        f"{score.passed:,}/{score.trials:,}",
+        percent(score.pass_rate),
+        f"{percent(score.interval[0])[:-1]}–{percent(score.interval[1])}",
+        f"{score.errors:,}",
+        money(score.cost_usd),
+        duration(score.median_ms),
+        duration(score.p95_ms),
+    ]
+
+
+def percent(rate: float) -> str:
+    """Never 100% or 0% for what is not quite."""
+    if 0.995 <= rate < 1 or 0 < rate <= 0.005:
+        return f"{min(max(rate, 0.001), 0.999):.1%}"
+    return f"{rate:.0%}"
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.2f}" if usd >= 0.1 else f"${Decimal(f'{usd:.2g}'):f}"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "–"
+    return f"{ms:.3g} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,132 @@
+"""A report as one page, in the viewer's colours. Its policy allows no script and no request."""
+
+import base64
+import hashlib
+from collections import defaultdict
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from agl._base import jsonio, secrets
+from agl._base.text import cut, well_formed
+from agl.evals import figures
+from agl.evals.cases import Case
+from agl.evals.plot import plot
+from agl.evals.report import Report, Trial
+
+MAX_CASES_SHOWN = 500
+MAX_TRIALS_SHOWN = 20  # of one case
+MAX_TEXT_CHARS = 2000
+
+
+def render(report: Report, title: str) -> str:
+    style = _asset("agl.viz", "theme.css") + _asset("agl.evals", "report.css")
+    heading, note, drawing = plot(list(report.scores.values()))
+    sizes = [figures.count(len(report.cases), "case"), figures.count(len(report.models), "model")]
+    page = Template(_asset("agl.evals", "page.html")).substitute(
+        style=style,
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        title=_text(title),
+        sizes=" × ".join([*sizes, figures.count(report.repeats, "repeat")]),
+        badge=_badge("warn", "stopped early") if report.stopped else "",
+        stopped=f'<p class="notice" data-tone="warn">{_text(report.stopped)}</p>'
+        if report.stopped
+        else "",
+        trials=f"{len(report.trials):,}" + (f" of {report.planned:,}" if report.stopped else ""),
+        spent=figures.money(report.cost_usd),
+        plot_heading=heading,
+        plot_note=note,
+        plot=drawing or '<p class="empty">There is nothing to draw.</p>',
+        columns="".join(f'<th scope="col">{name}</th>' for name in figures.COLUMNS),
+        scores=_scores(report),
+        cases_note=f"The {MAX_CASES_SHOWN} hardest"
+        if len(report.cases) > MAX_CASES_SHOWN
+        else "Hardest first",
+        models="".join(f"<span>{_model(report, model)}</span>" for model in report.models),
+        cases=_cases(report),
+    )
+    return secrets.scrub(well_formed(page))
+
+
+def _scores(report: Report) -> str:
+    return "".join(
+        f'<tr><th scope="row">{_model(report, score.model)}</th>'
+        + "".join(f"<td>{cell}</td>" for cell in figures.cells(score))
+        + "</tr>"
+        for score in report.scores.values()
+    )
+
+
+def _cases(report: Report) -> str:
+    trials = defaultdict[str, list[Trial]](list)
+    for trial in report.trials:
+        trials[trial.case].append(trial)
+    hardest = sorted(report.cases, key=lambda case: -sum(not t.passed for t in trials[case.id]))
+    return "".join(_case(report, case, trials[case.id]) for case in hardest[:MAX_CASES_SHOWN])
+
+
+def _case(report: Report, case: Case, trials: list[Trial]) -> str:
+    tallies = "".join(_tally([t for t in trials if t.model == model]) for model in report.models)
+    asked = _shown(case.task or case.state)
+    facts = {
+        "Task": asked,
+        "Context": case.context,
+        "Expected": case.expected,
+        "Rubric": case.rubric,
+    }
+    told = "".join(
+        f"<dt>{name}</dt><dd>{_text(_shown(value))}</dd>"
+        for name, value in facts.items()
+        if value is not None
+    )
+    listed = sorted(trials, key=lambda trial: trial.passed)[:MAX_TRIALS_SHOWN]
+    answers = "".join(_trial(report, trial) for trial in listed)
+    more = (
+        f'<p class="count">and {len(trials) - len(listed):,} more</p>'
+        if len(trials) > len(listed)
+        else ""
+    )
+    return (
+        f'<details><summary class="row"><code class="text">{_text(case.id)}</code>'
+        f'<span class="text">{_text(asked[:300])}</span>{tallies}</summary>'
+        f'<div class="opened"><dl>{told}</dl>{answers}{more}</div></details>'
+    )
+
+
+def _tally(trials: list[Trial]) -> str:
+    passed = sum(trial.passed for trial in trials)
+    tone = "good" if passed == len(trials) else "warn" if passed else "bad"
+    return f"<span>{_badge(tone, f'{passed}/{len(trials)}') if trials else '–'}</span>"
+
+
+def _trial(report: Report, trial: Trial) -> str:
+    spent = f"{figures.money(trial.cost_usd)} · {figures.duration(trial.ms)}"
+    return (
+        f"<article><header>{_model(report, trial.model)}"
+        f"{_badge('good' if trial.passed else 'bad', trial.status)}"
+        f'<span class="gap"></span><span class="figure">{spent}</span></header>'
+        + (f"<pre>{_text(trial.answer)}</pre>" if trial.answer else "")
+        + (f'<p class="why">{_text(trial.feedback)}</p>' if trial.feedback else "")
+        + "</article>"
+    )
+
+
+def _model(report: Report, model: str) -> str:
+    series = report.models.index(model) % 8
+    return f'<b class="model text series{series}" title="{_text(model)}">{_text(model)}</b>'
+
+
+def _badge(tone: str, text: str) -> str:
+    return f'<span class="badge" data-tone="{tone}">{text}</span>'
+
+
+def _shown(value: object) -> str:
+    return value if isinstance(value, str) else jsonio.encode(value).decode()
+
+
+def _text(text: str) -> str:
+    return escape(cut(secrets.scrub(text), MAX_TEXT_CHARS))
+
+
+def _asset(package: str, name: str) -> str:
+    return (files(package) / "assets" / name).read_text(encoding="utf-8")
