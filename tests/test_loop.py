@@ -208,6 +208,23 @@ def test_leaving_a_stream_cancels_the_run_before_its_tool():
     assert (ended, effects) == (["error"], [])
 
 
+def test_a_ctrl_c_that_lands_on_a_worker_thread_ends_the_run():
+    program = """
+import signal, threading, time
+from agl import Loop
+from agl.testing import ScriptedLLM, tool_call
+def slow():
+    time.sleep(0.1)
+    signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    time.sleep(100)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+Loop(ScriptedLLM(tool_call("slow")), [slow]).run("Go.")
+"""
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=30)
+
+    assert ran.stderr.endswith(b"KeyboardInterrupt\n")
+
+
 async def test_a_cancel_propagates_after_the_last_hook():
     asked, ended = asyncio.Event(), []
 

@@ -24,6 +24,7 @@ _WORKER_IDLE_S = 30
 _MOMENT_S = 0.001
 _CALLS_TO_SKIP = 20
 _MAX_IDLE_LOOPS = 8
+_WAKE_S = 0.2
 _UNWIND_S = 5  # how long an interrupted call gets to clean up
 
 _idle_workers: list[queue.SimpleQueue[_Job]] = []
@@ -198,6 +199,7 @@ class Driver:
             self._loop = _idle_loops.pop()
         except IndexError:
             self._loop = asyncio.new_event_loop()
+            _keep_waking(self._loop)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -254,6 +256,11 @@ class Driver:
             raise
         if raised:
             raise raised[0]
+
+
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    # A Ctrl-C that lands on another thread is acted on only once this one stops sleeping.
+    loop.call_later(_WAKE_S, _keep_waking, loop, context=contextvars.Context())
 
 
 async def _once_awake(work: Awaitable[T]) -> T:
