@@ -58,7 +58,13 @@ def schedule_tools(runtime: "Runtime") -> list[AnyTool]:
         prefix, session_id = _own_prefix(), _stored_turn().session_id
         _check_room(len(runtime.store.jobs.starting_with(prefix)), "schedules")
         job_id = prefix + call_key()[:8]
-        job = runtime.scheduler.schedule(session_id, prompt, when, timezone, job_id)
+        runtime.check_engine()
+        with runtime.store.transaction():  # after a crash, the first try may have fired by now
+            if runtime.store.turns.has_fired(session_id, job_id):
+                return "It was scheduled, and has fired."
+            job = runtime.store.jobs.get(job_id) or runtime.scheduler.schedule(
+                session_id, prompt, when, timezone, job_id
+            )
         return f"Scheduled as {job.id.removeprefix(prefix)}. It next fires at {iso(job.next_fire)}."
 
     @tool(idempotent=True)
@@ -142,7 +148,8 @@ def watch_tools(runtime: "Runtime") -> list[AnyTool]:
             expires_in_s: Stop watching after this many seconds.
         """
         prefix, session_id = _own_prefix(), _stored_turn().session_id
-        _check_room(len(runtime.store.watches.starting_with(prefix)), "watches")
+        own = runtime.store.watches.starting_with(prefix)
+        _check_room(sum(watch.status == "active" for watch in own), "watches")
         watch = runtime.watches.create(
             watch_id=prefix + call_key()[:8],
             condition=condition,

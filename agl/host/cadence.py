@@ -9,7 +9,9 @@ from agl._base.text import nearest
 from agl.errors import ConfigError
 from agl.host import checks
 
-_DURATION = re.compile(r"(\d{1,6}) ?([mhd])", re.IGNORECASE | re.ASCII)
+_DURATION = re.compile(
+    r"(\d{1,5}) ?(m|mins?|minutes?|h|hrs?|hours?|d|days?)", re.IGNORECASE | re.ASCII
+)
 _UNIT_S = {"m": 60, "h": 3600, "d": 86400}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NICKNAMES = {
@@ -27,8 +29,8 @@ def normal(schedule: str, *, durations: bool) -> str:
     """`schedule` in the spelling that is stored. `next_fire` checks the cron fields."""
     spaced = " ".join(checks.text("The schedule", schedule).split())
     checks.identifier("The schedule", spaced)
-    if durations and interval_s(spaced):
-        return spaced.replace(" ", "").lower()
+    if durations and interval_s(spaced) and (match := _DURATION.fullmatch(spaced)):
+        return f"{int(match[1])}{match[2][0].lower()}"
     cron = _NICKNAMES.get(spaced.lower(), spaced)
     if len(cron.split()) != 5:
         other = (
@@ -46,7 +48,7 @@ def normal(schedule: str, *, durations: bool) -> str:
 def interval_s(schedule: str) -> int | None:
     """The length of a duration, or `None` for anything else."""
     match = _DURATION.fullmatch(schedule)
-    return int(match[1]) * _UNIT_S[match[2].lower()] if match else None
+    return int(match[1]) * _UNIT_S[match[2][0].lower()] if match else None
 
 
 def next_fire(schedule: str, timezone: str | None, now: float, last: float | None = None) -> float:

@@ -1,11 +1,12 @@
 """`agl.toml`, as a typed and read-only object. The file is optional; the environment beats it."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, Literal, TypeVar, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 
@@ -179,10 +180,12 @@ def mcp_entry(entry: Any, name: str | None, source: object) -> Mapping[str, Any]
 
 def read_toml(path: Path) -> dict[str, Any]:
     """A TOML file that a person saved."""
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        cure = " It needs straight quotes." if re.search("= *[“‘]", text) else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{cure}") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
 
@@ -200,7 +203,8 @@ def convert(table: Any, kind: type[T], source: object, name: str = "") -> T:
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         where = prefix + key.rstrip("`") if key else name
-        raise ConfigError(f"{source}: {where}{': ' if where else ''}{problem}.") from None
+        hint = _choices(kind, key.rstrip("`"), table)
+        raise ConfigError(f"{source}: {where}{': ' if where else ''}{problem}.{hint}") from None
 
 
 def _need_table(value: Any, source: object, name: str) -> None:
@@ -208,9 +212,20 @@ def _need_table(value: Any, source: object, name: str) -> None:
         raise ConfigError(f"{source}: {name} must be a table: put [{name}] above its keys.")
 
 
+def _choices(kind: Any, key: str, table: dict[str, Any]) -> str:
+    """For a key that takes one of a few words: the nearest, else all."""
+    annotation = next((f.type for f in fields(kind) if f.name == key), None)
+    if get_origin(annotation) is not Literal:
+        return ""
+    words = [word for word in get_args(annotation) if word]
+    return nearest(str(table[key]).lower(), words) or f" Use one of {', '.join(words)}."
+
+
 def _hint(key: str, known: list[str], prefix: str = "") -> str:
     """The nearest valid key: in the same table, else one of that name in another."""
     word = key.lower().replace("-", "_")
+    if word == "api_key":
+        return " Set AGL_API_KEY instead, in the environment or in .env."
     if word not in known:
         for table, kind in _PLAIN_TABLES.items():
             if word in {f.name for f in fields(kind)}:

@@ -60,6 +60,8 @@ def sole_use(home: Path) -> Iterator[None]:
 def plugin_data(home: Path, plugin_id: str, subdir: str = "") -> Path:
     """A folder of one host plugin's own. It may not exist yet."""
     root = home / "plugin-data" / checks.plugin_id(plugin_id)
+    if not isinstance(subdir, str | os.PathLike) or "\0" in str(subdir):
+        raise ConfigError(f"subdir must be a relative path, not {checks.shown(subdir)}.")
     # Windows' rules know both kinds of slash, so a path means the same on every system.
     parts = PureWindowsPath(subdir)
     folder = root.joinpath(*parts.parts)

@@ -81,6 +81,9 @@ class Turns(Table[TurnRecord]):
         """The unfinished turn that a job fired."""
         return self._first(f"job_id = ? AND {UNFINISHED}", job_id)
 
+    def has_fired(self, session_id: str, job_id: str) -> bool:
+        return self._first("session_id = ? AND job_id = ?", session_id, job_id) is not None
+
     def is_waiting(self, session_id: str, origin: str) -> bool:
         """Whether the session has a turn of this origin that has not begun."""
         condition = f"session_id = ? AND {UNFINISHED} AND origin = ? AND attempts = 0"

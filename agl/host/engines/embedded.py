@@ -1,16 +1,13 @@
 """The engine for one process: a heap of wake times, one timer, and a task for each call."""
 
 import asyncio
-import contextlib
 import contextvars
 import heapq
 import logging
-import threading
-from collections.abc import Callable
-from typing import Any
 
 from agl.host.clock import Cancel, Clock
-from agl.host.engines import Listener, Message, Work
+from agl.host.engines import Work
+from agl.host.engines.channels import Channels
 
 log = logging.getLogger("agl.host")
 
@@ -18,20 +15,15 @@ RETRY_S = 5.0
 Slot = tuple[bool, str]  # whether it is a session, and the session's id or the key
 
 
-class EmbeddedEngine:
+class EmbeddedEngine(Channels):
     def __init__(self, clock: Clock) -> None:
+        super().__init__()
         self._clock = clock
         self._work: Work | None = None
         self._due: dict[Slot, float] = {}
         self._heap: list[tuple[float, Slot]] = []  # an entry that `_due` disowns is stale
         self._running: dict[Slot, asyncio.Task[None]] = {}
         self._timer: tuple[float, Cancel] | None = None
-        self._listeners: dict[str, tuple[Listener, ...]] = {}
-        self._listening = threading.Lock()
-
-    async def open(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
 
     async def start(self, work: Work) -> None:
         outstanding = work.outstanding()
@@ -61,31 +53,9 @@ class EmbeddedEngine:
     def wake_at(self, key: str, when: float) -> None:
         self._on_loop(self._request, (False, key), when)
 
-    def publish(self, channel: str, message: Message) -> None:
-        for listener in self._listeners.get(channel, ()):
-            self._on_loop(listener, message)
-
-    def listen(self, channel: str, listener: Listener) -> Callable[[], None]:
-        def stop() -> None:
-            with self._listening:
-                others = tuple(f for f in self._listeners.pop(channel, ()) if f is not listener)
-                if others:
-                    self._listeners[channel] = others
-
-        with self._listening:
-            self._listeners[channel] = (*self._listeners.get(channel, ()), listener)
-        return stop
-
     @property
     def idle(self) -> bool:
         return not self._running and not (self._heap and self._heap[0][0] <= self._clock.now())
-
-    def _on_loop(self, call: Callable[..., None], *args: Any) -> None:
-        if threading.get_ident() == self._thread:
-            call(*args)
-        else:
-            with contextlib.suppress(RuntimeError):  # the loop has closed; the store remembers
-                self._loop.call_soon_threadsafe(call, *args)
 
     def _request(self, slot: Slot, when: float) -> None:
         if when < self._due.get(slot, float("inf")):
