@@ -156,6 +156,7 @@ class _Claim:
     _was: str | None
     records: list[Record]
     _on_release: Callable[[], None]
+    _appended: bool = False
     _released: bool = False
 
     async def append(self, key: str, body: bytes) -> None:
@@ -179,17 +180,19 @@ class _Claim:
                 await asyncio.sleep(0.25)
         if not stored:
             raise self._backend._moved(self._run_id)
+        self._appended = True
 
     async def release(self, status: str | None) -> None:
         self._released = True
         await in_thread(self._release, status)
 
     def _release(self, status: str | None) -> None:
+        changed = self._appended or status not in (None, self._was)  # else it was only read
         try:
             self._backend._rows(
                 "UPDATE agl_runs SET status = ?, updated_at = coalesce(?, updated_at)"
                 f" WHERE id = ? AND token = ? AND {self._fence.sql}",
-                *(status or self._was or "error", status and time.time()),
+                *(status or self._was or "error", time.time() if changed else None),
                 *(self._run_id, self._token, *self._fence.params),
             )
         finally:

@@ -1,6 +1,7 @@
-"""A plain loop's journal in PostgreSQL. tests/journal runs its suite on one too."""
+"""A plain loop's journal in PostgreSQL. It also runs the tests of tests/journal that fit any."""
 
 import asyncio
+import inspect
 import subprocess
 import sys
 
@@ -11,9 +12,23 @@ from agl import Journal, Loop
 from agl.errors import JournalError
 from agl.testing import ScriptedLLM, tool_call
 from tests.cluster.aids import wait_until
+from tests.journal import test_approvals, test_graphs, test_resume
 from tests.services import uses_services
 
+
+def _is_for_any_journal(test):
+    return "journal" in inspect.signature(test).parameters and "runs.db" not in inspect.getsource(
+        test
+    )
+
+
 pytestmark = uses_services
+globals().update(
+    (name, test)
+    for module in (test_approvals, test_graphs, test_resume)
+    for name, test in vars(module).items()
+    if name.startswith("test_") and _is_for_any_journal(test)
+)
 
 RUNNER = '''
 import sys, time
@@ -27,6 +42,12 @@ def pay() -> str:
 
 Loop(ScriptedLLM(tool_call("pay")), [pay], journal=sys.argv[1]).run("Pay.", run_id="bill")
 '''
+
+
+@pytest.fixture
+def journal(database_url):
+    with Journal(database_url) as opened:
+        yield opened
 
 
 def run_sql(url, statement):

@@ -1,0 +1,219 @@
+"""A cluster on one machine: PostgreSQL with fsync, Temporal's development server, and workers.
+
+The workers are `agl worker` processes. This process is the server, with no slots, and the model.
+"""
+
+import asyncio
+import os
+import re
+import signal
+import statistics
+import tempfile
+import time
+import urllib.request
+from collections import Counter
+from contextlib import AsyncExitStack, closing, contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from unittest import mock
+
+from agl.host import Host
+from agl.store.postgres import PostgresDatabase
+from agl.testing import ScriptedServer, tool_call
+from benchmarks.lab import Lab
+from benchmarks.report import ABSENT, at_least, at_most, duration, size, table, times
+from scripts.cluster import Agl
+from scripts.services import Postgres, Temporal
+
+SLOTS = 4
+TURN_S, PEAK = 10, 3  # the sizing table's turn, and its busiest hour over its average
+DAY_S = 86_400
+
+
+def run(lab: Lab) -> str:
+    if "agl" not in lab.chosen:
+        return "Only agl is measured here."
+    with tempfile.TemporaryDirectory(prefix="agl-bench-") as folder:
+        figures = asyncio.run(measure(Path(folder), 0.2 if lab.quick else 1))
+    lab.used |= {name: f"{name} {version(name)}" for name in ("agl", "temporalio", "psycopg")}
+    return "\n\n".join([_speed(figures), _costs(figures), _sizing(figures)])
+
+
+async def measure(folder, scale):
+    async with AsyncExitStack() as stack:
+        postgres = stack.enter_context(Postgres(folder))
+        temporal = stack.enter_context(Temporal(folder))
+        model = stack.enter_context(ScriptedServer(_reply))
+        settings = {
+            "AGL_HOME": str(folder / "home"),
+            "AGL_BASE_URL": model.url,
+            "AGL_API_KEY": "scripted",
+            "AGL_KNOWLEDGE_EMBEDDINGS": "off",
+            "AGL_DATABASE_URL": postgres.url(),
+            "AGL_TEMPORAL_ADDRESS": temporal.address,
+            "AGL_CLUSTER_SLOTS": "0",
+        }
+        stack.enter_context(mock.patch.dict(os.environ, settings))
+        figures = await _per_turn(folder, postgres, temporal, int(200 * scale))
+        host = await stack.enter_async_context(Host())
+        with _worker(folder, "a"):
+            figures["one"] = await _throughput(host, "one", 20 * scale)
+            with _worker(folder, "b"):
+                figures["two"] = await _throughput(host, "two", 20 * scale)
+                figures["waits"] = await _waits(host, int(100 * scale))
+        for name in ("SIGKILL", "SIGSTOP"):
+            figures[name] = await _move(folder, host, model, signal.Signals[name])
+        return figures
+
+
+async def _reply(request):
+    last = request.json["messages"][-1]
+    if last["content"] == "Compute.":
+        return tool_call("calc", expression="6 * 7")
+    await asyncio.sleep({"Think.": 1, "Hang.": 600}.get(last["content"], 0))
+    return "Done."
+
+
+@contextmanager
+def _worker(folder, name, slots=SLOTS):
+    with Agl(["worker", "--slots", slots, "--drain-s", 0], folder / f"{name}.log", {}) as worker:
+        yield worker
+
+
+async def _turn(host, prompt, session_id):
+    turn = await (await host.submit(prompt, session_id)).wait()
+    if turn.status != "pass":
+        raise RuntimeError(f"A turn ended as {turn.status}: {turn.error}")
+    return turn.record
+
+
+async def _waits(host, count):
+    """From a turn's being stored to its start, in sessions that were idle."""
+    waits = []
+    for n in range(count):
+        turn = await _turn(host, "Hello.", f"wait-{n % 20}")
+        waits.append(turn.started_at - turn.created_at)
+        await asyncio.sleep(0.05)
+    return waits
+
+
+async def _throughput(host, name, seconds):
+    """Turns a second, with more sessions waiting than there are slots, after a warm-up."""
+    ends, begin = [], time.time() + 3
+
+    async def talk(session_id):
+        while time.time() < begin + seconds:
+            ends.append((await _turn(host, "Think.", session_id)).finished_at)
+
+    await asyncio.gather(*(talk(f"{name}-{n}") for n in range(3 * SLOTS)))
+    return sum(begin <= end < begin + seconds for end in ends) / seconds
+
+
+async def _move(folder, host, model, how):
+    """From the fault to the model's being asked again, by a worker that was idle."""
+    with _worker(folder, "victim") as victim:
+        asked = len(model.requests)
+        turn = await host.submit("Hang.", how.name)
+        while len(model.requests) == asked:
+            await asyncio.sleep(0.01)
+        with _worker(folder, "heir"):
+            victim.send(how)
+            began = time.monotonic()
+            while len(model.requests) == asked + 1:
+                await asyncio.sleep(0.01)
+            took = time.monotonic() - began
+            victim.stop(signal.SIGKILL)
+            await host.cancel(turn.id)
+            await turn.wait()
+    return took
+
+
+async def _per_turn(folder, postgres, temporal, count):
+    """What turns of two model calls and a tool cost, ten to a session."""
+
+    async def talk(host, session_id):
+        for _ in range(10):
+            await _turn(host, "Compute.", session_id)
+
+    async with Host():  # makes the tables
+        pass
+    before = _counters(postgres, temporal)
+    with _worker(folder, "costs", slots=32):
+        async with Host() as host:
+            began = time.monotonic()
+            await asyncio.gather(*(talk(host, f"cost-{n}") for n in range(count // 10)))
+            rate = count / (time.monotonic() - began)
+    spent = _counters(postgres, temporal) - before
+    return {name: spent[name] / count for name in before} | {"rate": rate}
+
+
+def _counters(postgres, temporal):
+    time.sleep(1)  # a connection hands in its statistics as it closes
+    with closing(PostgresDatabase(postgres.url())) as db:
+        commits, rows, wal, stored = db.row(
+            "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,"
+            " sum(n_tup_ins + n_tup_upd + n_tup_del), pg_current_wal_insert_lsn() - '0/0',"
+            " sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        )
+    port = re.search(r":(\d+)/metrics", temporal.output())[1]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://127.0.0.1:{port}/metrics") as response:
+        ours = re.findall(
+            r'^action\{.*namespace="default".* (\S+)$', response.read().decode(), re.M
+        )
+    actions = sum(map(float, ours))
+    return Counter(commits=commits, rows=rows, wal=wal, stored=stored, actions=actions)
+
+
+def _speed(figures):
+    wait, gain = statistics.median(figures["waits"]), figures["two"] / figures["one"]
+    slow = statistics.quantiles(figures["waits"], n=20)[-1]
+    rates = f"{figures['one']:.1f} and {figures['two']:.1f} turns a second: {times(gain)}"
+    moves = [
+        [f"A turn moves after {name}", duration(took), "10 s", at_most(took, 10)]
+        for name, took in figures.items()
+        if name.startswith("SIG")
+    ]
+    return table(
+        ["Measure", "Found", "Target", "Result"],
+        [
+            ["A queued turn starts, median", duration(wait), "150 ms", at_most(wait, 0.15)],
+            ["The same, 95th percentile", duration(slow), ABSENT, ABSENT],
+            [f"One worker and two, {SLOTS} slots each", rates, "1.8×", at_least(gain, 1.8)],
+            *moves,
+            [
+                "With a model that takes no time",
+                f"{figures['rate']:.0f} turns a second",
+                *ABSENT * 2,
+            ],
+        ],
+    )
+
+
+def _costs(figures):
+    counts = [f"{figures[name]:.1f}" for name in ("commits", "rows", "actions")]
+    return table(
+        ["Per turn", "Commits", "Rows written", "Temporal actions", "WAL", "Stored"],
+        [["Two model calls and a tool", *counts, size(figures["wal"]), size(figures["stored"])]],
+    )
+
+
+def _sizing(figures):
+    rows = []
+    for turns in (1_000, 10_000, 100_000, 1_000_000):
+        peak = turns / DAY_S * PEAK
+        actions = figures["actions"] + TURN_S  # a running turn sends a heartbeat each second
+        rows.append(
+            [
+                f"{turns:,}",
+                f"{peak:.2g}",
+                f"{-(-peak * TURN_S // 1):,.0f}",
+                f"{peak * figures['commits']:,.1f}",
+                f"{peak * actions:,.1f}",
+                f"{turns * actions:,.0f}",
+                size(turns * figures["stored"]),
+            ]
+        )
+    peaks = ["Turns a second", "Slots", "Commits a second", "Actions a second"]
+    header = ["Estimate: turns a day", *(f"{name} at the peak" for name in peaks)]
+    return table([*header, "Actions a day", "Stored a day"], rows)
