@@ -1,0 +1,228 @@
+"""The chat's loop: read a message, then follow every turn that the session has until it rests."""
+
+import asyncio
+import contextlib
+import signal
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from agl._base.text import one_line
+from agl.cli._chat.keyboard import Interrupted, Keyboard
+from agl.cli._chat.links import Link, Record
+from agl.cli._chat.screen import Screen
+from agl.cli._signals import handled
+from agl.errors import AglError
+from agl.host import checks
+
+T = TypeVar("T")
+
+POLL_S = 1.0
+SHOWN_TURNS = 5
+OWN_COMMANDS = {
+    "help": "List the commands.",
+    "new": "Start a session, under a name if you give one.",
+    "sessions": "List the latest sessions.",
+    "open": "Go on with a session, by its number in that list or its name.",
+    "model": "Show the models, or use the one that you name.",
+    "incognito": "Stop or start saving what is said.",
+    "quit": "Leave. So does Ctrl-D.",
+}
+_KEYS = "Alt-Enter starts a new line. Tab completes a command. Ctrl-C stops a turn."
+
+
+class Conversation:
+    def __init__(self, link: Link, model: str | None, incognito: bool) -> None:
+        self._link, self._screen = link, Screen()
+        self._model, self._incognito = model, incognito
+        self._session = ""
+        self._seen: set[str] = set()
+        self._listed: list[str] = []
+        self._ctrl_c = asyncio.Event()
+        self._failed = False
+        self.commands = dict(OWN_COMMANDS)
+
+    async def run(self, keyboard: Keyboard, session: str | None) -> int:
+        """Until the input ends. The exit code is 1 if that is a pipe and a turn did not pass."""
+        self._keyboard = keyboard
+        models = await self._models()
+        if keyboard.interactive:
+            self._screen.note(f"Model {self._model or models[0]}. /help lists the commands.")
+        await self._open(session or "")
+        with handled(signal.SIGINT, self._ctrl_c.set), contextlib.suppress(EOFError):
+            while True:
+                try:
+                    await self._step()
+                except Interrupted:
+                    if not keyboard.interactive:
+                        return 130
+                except AglError as error:
+                    self._failed = True
+                    self._screen.error(str(error))
+        return int(self._failed and not keyboard.interactive)
+
+    async def _step(self) -> None:
+        with contextlib.suppress(AglError):  # whatever is typed next will meet the error too
+            while news := await self._unseen():
+                self._screen.note(f"[{news[0]['origin']}] {one_line(news[0]['prompt'], 200)}")
+                await self._follow(news[0])
+        self._ctrl_c.clear()
+        label = "incognito> " if self._incognito else "> "
+        typed = await self._read(
+            self._keyboard.message(label, private=self._incognito), unless=self._unseen
+        )
+        if not (text := (typed or "").strip()):
+            return
+        name, _, rest = text.partition(" ")
+        if name.startswith("/") and name[1:].lower() in (*OWN_COMMANDS, "exit"):
+            await self._command(name[1:].lower(), rest.strip())
+        else:
+            options = {"model": self._model, "incognito": self._incognito}
+            await self._follow(await self._link.submit(self._session, text, **options))
+
+    async def _follow(self, turn: Record) -> None:
+        """Ctrl-C cancels the turn, and a second one stops waiting for that."""
+        self._seen.add(turn["id"])
+        showing = asyncio.create_task(self._show(turn))
+        try:
+            await _first_of(asyncio.shield(showing), self._ctrl_c.wait())
+            if not showing.done():
+                self._ctrl_c.clear()
+                await _first_of(self._link.cancel(turn), self._ctrl_c.wait())
+                await _first_of(asyncio.shield(showing), self._ctrl_c.wait())
+        finally:
+            self._ctrl_c.clear()
+            showing.cancel()
+            await asyncio.wait([showing])
+
+    async def _show(self, turn: Record) -> None:
+        with self._screen.streaming():
+            async with contextlib.aclosing(self._link.events(turn)) as events:
+                async for event in events:
+                    self._screen.show(event, turn["id"])
+                    if event.kind == "paused":
+                        self._screen.pause()
+                        await self._approvals(turn, event.data["pending"])
+                        self._screen.resume()
+                    elif event.kind == "end" and event.data["status"] != "pass":
+                        self._failed = True
+
+    async def _approvals(self, turn: Record, calls: list[Record]) -> None:
+        for _ in range(40):  # the event comes just before the status, unless it is an old one
+            if (turn := await self._link.turn(turn))["status"] != "running":
+                break
+            await asyncio.sleep(0.05)
+        asked = {call["id"] for call in calls}
+        for call in (call for call in turn["pending"] if call["id"] in asked):
+            try:
+                await self._decide(turn, call)
+            except Interrupted:
+                await self._link.cancel(turn)
+                return
+            except EOFError:
+                self._failed = True
+                self._screen.note(f"It waits. To decide: agl chat --session {self._session}")
+                raise
+
+    async def _decide(self, turn: Record, call: Record) -> None:
+        async def is_settled() -> bool:
+            return call not in (await self._link.turn(turn))["pending"]
+
+        self._screen.show_call(call)
+        word = ""
+        while word not in ("y", "yes", "n", "no"):
+            question = self._keyboard.answer("Run it? [y, or n and a reason]")
+            if (typed := await self._read(question, unless=is_settled)) is None:
+                self._screen.note("That was decided elsewhere, or timed out.")
+                return
+            word, _, reason = typed.strip().partition(" ")
+            word = word.lower().rstrip(",.:!")
+            if word.startswith("y") and reason:  # "yes, but only..." is no approval as it stands
+                word = ""
+        decision = {"call_id": call["id"], "approve": word[0] == "y", "reason": reason.strip()}
+        try:
+            await self._link.decide(turn, **decision)
+        except AglError:
+            if not await is_settled():
+                raise
+            self._screen.note("That was decided elsewhere, or timed out.")
+
+    async def _read(
+        self, reading: Coroutine[Any, Any, str], unless: Callable[[], Awaitable[object]]
+    ) -> str | None:
+        """What is typed, or `None` if something happens meanwhile that the user should see."""
+
+        async def watch() -> None:
+            while True:
+                await asyncio.sleep(POLL_S)
+                with contextlib.suppress(AglError):
+                    if await unless():
+                        return
+
+        async def interrupt() -> None:
+            await self._ctrl_c.wait()
+            raise Interrupted
+
+        return await _first_of(reading, watch() if self._keyboard.interactive else interrupt())
+
+    async def _unseen(self) -> list[Record]:
+        """Turns that a goal, a job or another client added, the oldest first."""
+        turns = await self._link.turns(self._session, self._incognito)
+        return [turn for turn in reversed(turns) if turn["id"] not in self._seen]
+
+    async def _open(self, name: str) -> None:
+        session = checks.identifier("A session's name", name or f"chat-{uuid.uuid4().hex[:8]}")
+        turns = await self._link.turns(session, self._incognito)
+        self._session = session
+        ended = [turn for turn in turns if turn["finished_at"] is not None]
+        self._seen = {turn["id"] for turn in ended}
+        if self._keyboard.interactive:
+            self._screen.note(f"Session {session}")
+            for turn in reversed(ended[:SHOWN_TURNS]):
+                self._screen.note(f"> {one_line(turn['prompt'], 500)}", "bold")
+                self._screen.say(turn["answer"] or f"({turn['status']})")
+
+    async def _models(self) -> list[str]:
+        models, commands = await self._link.offers()
+        self.commands = {**OWN_COMMANDS, **commands, **OWN_COMMANDS}
+        return models
+
+    async def _command(self, name: str, rest: str) -> None:
+        note = self._screen.note
+        if name == "help":
+            await self._models()
+            lines = (f"/{word:<12} {one_line(text)}" for word, text in self.commands.items())
+            note("\n".join([*lines, _KEYS]), "none")
+        elif name == "new":
+            await self._open(rest)
+        elif name == "open" and rest:
+            numbered = {str(n): session for n, session in enumerate(self._listed, 1)}
+            await self._open(numbered.get(rest, rest))
+        elif name in ("sessions", "open"):
+            sessions = await self._link.sessions()
+            self._listed = [session["id"] for session in sessions]
+            rows = (f"{n:>2}  {s['id']}  {s['title']}" for n, s in enumerate(sessions, 1))
+            note("\n".join(rows) or "There are no saved sessions yet.", "none")
+        elif name == "model":
+            models = await self._models()
+            self._model = checks.identifier("A model's name", rest) if rest else self._model
+            note(f"Using {self._model or models[0]}. The settings name {', '.join(models)}.")
+        elif name == "incognito":
+            turns = await self._link.turns(self._session, not self._incognito)
+            self._seen |= {turn["id"] for turn in turns if turn["finished_at"] is not None}
+            self._incognito = not self._incognito
+            note("Nothing is saved from here on." if self._incognito else "Saving again.")
+        else:
+            raise EOFError
+
+
+async def _first_of(*rivals: Awaitable[T]) -> T:
+    """The outcome of whichever ends first. The others are cancelled."""
+    tasks = [asyncio.ensure_future(rival) for rival in rivals]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in done).result()

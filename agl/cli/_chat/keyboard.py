@@ -1,0 +1,86 @@
+"""What the user types: with editing, history and completion in a terminal, else line by line."""
+
+import asyncio
+import io
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Protocol
+
+from agl._base.text import decode
+from agl._base.threads import in_thread
+
+
+class Interrupted(Exception):
+    """Ctrl-C at a prompt."""
+
+
+class Keyboard(Protocol):
+    """Both methods raise `EOFError` at the end of the input."""
+
+    interactive: bool
+
+    async def message(self, label: str, *, private: bool) -> str:
+        """A `private` one stays out of the saved history."""
+
+    async def answer(self, question: str) -> str: ...
+
+
+class Piped:
+    interactive = False
+
+    def __init__(self) -> None:
+        # Unbuffered, since a thread that waits inside a buffer's lock would abort the exit.
+        self._input = io.FileIO(sys.stdin.fileno(), closefd=False)
+
+    async def message(self, label: str, *, private: bool) -> str:
+        if not (line := await in_thread(self._input.readline)):
+            raise EOFError
+        try:
+            return decode(line)
+        except UnicodeError:
+            return line.decode(errors="replace")
+
+    async def answer(self, question: str) -> str:
+        print(question, file=sys.stderr)
+        return await self.message("", private=True)
+
+
+class Terminal:
+    interactive = True
+
+    def __init__(self, history_file: Path | None, words: Callable[[], Iterable[str]]) -> None:
+        from prompt_toolkit import PromptSession
+        from prompt_toolkit.completion import WordCompleter
+        from prompt_toolkit.history import FileHistory
+        from prompt_toolkit.key_binding import KeyBindings
+
+        keys = KeyBindings()
+        keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+        if history_file:
+            history_file.touch(mode=0o600)
+        self._saved, self._private = (
+            PromptSession[str](
+                history=FileHistory(history_file) if history_file and saved else None,
+                completer=WordCompleter(lambda: list(words()), sentence=True),
+                complete_while_typing=False,
+                reserve_space_for_menu=3,
+                key_bindings=keys,
+                interrupt_exception=Interrupted,
+            )
+            for saved in (True, False)
+        )
+        self._questions = PromptSession[str](interrupt_exception=Interrupted)
+        self._draft = ""
+
+    async def message(self, label: str, *, private: bool) -> str:
+        """If it is cancelled, what was typed comes back at the next prompt."""
+        session, draft, self._draft = self._private if private else self._saved, self._draft, ""
+        try:
+            return await session.prompt_async([("bold", label)], default=draft, handle_sigint=False)
+        except asyncio.CancelledError:
+            self._draft = session.default_buffer.text
+            raise
+
+    async def answer(self, question: str) -> str:
+        return await self._questions.prompt_async(f"{question} ", handle_sigint=False)

@@ -1,0 +1,136 @@
+"""What a chat shows. Nothing that a model or a tool wrote can act on the terminal."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from markdown_it import MarkdownIt
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.spinner import Spinner
+from rich.text import Text
+
+from agl._base.text import one_line, printable
+from agl.host import TurnEvent
+
+_PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(
+    ["strikethrough", "table"]
+)
+
+
+class Screen:
+    """In a terminal, the unfinished block is redrawn as it grows, and the rest is printed once.
+
+    Anywhere else only the model's text goes to standard output, as it was written.
+    """
+
+    def __init__(self) -> None:
+        self._out = Console(highlight=False)
+        self._aside = self._out if self._out.is_terminal else Console(stderr=True, soft_wrap=True)
+        self._live: Live | None = None
+        self._spinner = Spinner("dots", style="dim")
+        self._said = ""  # since the last tool call
+        self._printed = 0  # how much of that is on the screen for good
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self._aside.print(Text(printable(text), style))
+
+    def error(self, text: str) -> None:
+        self.note(text, "red")
+
+    def say(self, text: str) -> None:
+        if not text.strip():
+            return
+        if self._out.is_terminal:
+            self._out.print(_markdown(text))
+            self._out.line()
+        else:
+            print(printable(text), flush=True)
+
+    def show_call(self, call: dict[str, Any]) -> None:
+        """All of it, since this is what the user agrees to."""
+        self.note(f"{one_line(call['name'])} needs your approval.", "bold yellow")
+        arguments = call["arguments"]
+        for name, value in arguments.items() if isinstance(arguments, dict) else [("", arguments)]:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            self.note(f"  {one_line(name)}: {text}".replace("\n", "\n  │ "), "none")
+
+    @contextlib.contextmanager
+    def streaming(self) -> Iterator[None]:
+        self._said, self._printed = "", 0
+        self.resume()
+        try:
+            yield
+        finally:
+            self.pause()
+
+    def resume(self) -> None:
+        if self._out.is_terminal and not self._live:
+            self._live = Live(
+                console=self._out, transient=True, refresh_per_second=12, get_renderable=self._tail
+            )
+            self._live.start(refresh=True)
+
+    def pause(self) -> None:
+        self._settle()
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def show(self, event: TurnEvent, turn_id: str) -> None:
+        data = event.data
+        indent = "" if data.get("run", turn_id) == turn_id else "    "
+        if event.kind == "text":
+            self._said += data["text"].replace("\r", "")
+            if self._live and "\n" in self._said[-len(data["text"]) - 1 :]:
+                self._print_whole_blocks()
+        elif event.kind == "reset":
+            withdrawn, self._said, self._printed = self._printed, "", 0
+            if withdrawn:
+                self.note("(That reply was withdrawn.)")
+        elif event.kind == "tool_start":
+            self._settle()
+            arguments = json.dumps(data["arguments"], ensure_ascii=False)
+            self.note(indent + one_line(f"• {data['name']} {arguments}", 160), "cyan")
+        elif event.kind == "tool":
+            result = one_line(str(data["result"]), 160)
+            self.note(f"{indent}  {result}", "dim" if data["ok"] else "red")
+        elif event.kind == "end":
+            self._end(data)
+
+    def _end(self, end: dict[str, Any]) -> None:
+        streamed = self._said
+        self._settle()
+        if not streamed.strip().endswith(end["answer"].replace("\r", "").strip()):
+            self.say(end["answer"])
+        if end["status"] == "canceled":
+            self.note("Stopped.")
+        elif end["status"] != "pass":
+            self.error(end["error"] or f"The turn ended with the status {end['status']}.")
+        elif self._live and (usage := end["usage"]):
+            cost = f", ${usage['cost_usd']:.4f}" if usage.get("cost_usd") else ""
+            self.note(f"{usage['total_tokens']:,} tokens{cost}")
+
+    def _print_whole_blocks(self) -> None:
+        tail = self._said[self._printed :]
+        starts = [t.map[0] for t in _PARSER.parse(tail) if t.level == 0 and t.map]
+        if len(starts) > 1:
+            whole = "\n".join(tail.split("\n")[: starts[-1]])
+            self._printed += len(whole) + 1
+            self.say(whole)
+
+    def _settle(self) -> None:
+        rest, self._said, self._printed = self._said[self._printed :], "", 0
+        self.say(rest)
+
+    def _tail(self) -> RenderableType:
+        tail = self._said[self._printed :]
+        return _markdown(tail) if tail.strip() else self._spinner
+
+
+def _markdown(text: str) -> Markdown:
+    shown = Markdown("", hyperlinks=False, code_theme="ansi_dark")
+    shown.parsed = _PARSER.parse(printable(text))  # Rich's parser drops what looks like HTML
+    return shown

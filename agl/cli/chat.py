@@ -1,0 +1,82 @@
+"""`agl chat`: talk to a host in the terminal."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import aiohttp
+from cyclopts import Parameter
+from yarl import URL
+
+from agl._base import extras, secrets, settings
+from agl._base.text import read_text
+from agl.cli._address import running_at
+from agl.cli._chat.conversation import Conversation
+from agl.cli._chat.keyboard import Piped, Terminal
+from agl.cli._chat.links import InProcess, Link, OverHttp
+from agl.cli._logs import start_logging
+from agl.errors import ConfigError
+from agl.host import Host
+from agl.host.home import find_home
+
+HISTORY = "chat-history"
+
+
+async def command(
+    *,
+    session: Annotated[str | None, Parameter(name=["--session", "-s"])] = None,
+    latest: Annotated[bool, Parameter(name=["--continue", "-c"], negative="")] = False,
+    model: str | None = None,
+    incognito: Annotated[bool, Parameter(negative="")] = False,
+    home: Path | None = None,
+    url: str | None = None,
+) -> int:
+    """Talk to a host. It joins the agl serve that runs on the home, or else runs the host itself.
+
+    Args:
+        session: The session to start or go on with. By default it is a new one.
+        latest: Go on with the session that was used last.
+        model: Another model on the same gateway.
+        incognito: Save nothing, and use no knowledge.
+        home: The host's folder. By default AGL_HOME, else ./.agl.
+        url: A server elsewhere, whose token is in AGL_TOKEN.
+    """
+    extras.require("host", "agl chat", "prompt_toolkit")
+    if session and latest:
+        raise ConfigError("Give --session or --continue, not both.")
+    home = find_home(home)
+    start_logging("text", "warning")
+    async with contextlib.AsyncExitStack() as stack:
+        link = await _connect(stack, home, url)
+        if latest:
+            theirs = (s["id"] for s in await link.sessions() if not s["id"].startswith("system:"))
+            session = next(theirs, None)
+        chat = Conversation(link, model, incognito)
+        if not (sys.stdin.isatty() and sys.stdout.isatty()):
+            return await chat.run(Piped(), session)
+        history = home / HISTORY if home.is_dir() else None
+        return await chat.run(Terminal(history, lambda: (f"/{c}" for c in chat.commands)), session)
+
+
+async def _connect(stack: contextlib.AsyncExitStack, home: Path, url: str | None) -> Link:
+    if url is None and not running_at(home):
+        return InProcess(await stack.enter_async_context(Host(home)))
+    token = settings.get("AGL_TOKEN")
+    if not token and url is None and (home / "token").is_file():  # which no other server may see
+        token = read_text(home / "token").strip()
+    if not token:
+        raise ConfigError("Set AGL_TOKEN to the server's token.")
+    secrets.remember(token)
+    given = None if url is None else _origin(url)
+    timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
+    http = await stack.enter_async_context(aiohttp.ClientSession(timeout=timeout))
+    return OverHttp(http, lambda: given or running_at(home), token)
+
+
+def _origin(url: str) -> str:
+    with contextlib.suppress(ValueError):
+        address = URL(url)
+        if address.scheme in ("http", "https") and address.host:
+            return str(address.origin())
+    raise ConfigError("--url must be a server's address, such as https://agl.example.com.")
