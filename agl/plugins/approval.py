@@ -69,10 +69,12 @@ class Approval:
         _record(run, name, "approved")
 
     def _guards(self, run: Run, name: str) -> bool:
+        site = current_site.get()
         if self.guarded is None:
-            site = current_site.get()
             return name in _SHIPPED or bool(site and site.tool and site.tool.guarded)
-        if picks(self.guarded, name):
+        # A clash renames an MCP server's tool, which must not free it from its guard.
+        unqualified = site and site.tool and getattr(site.tool.fn, "_mcp_name", None)
+        if picks(self.guarded, name) or (unqualified and picks(self.guarded, unqualified)):
             return True
         typo = _near_miss(name, self.guarded)
         if typo and all(spec["function"]["name"] != typo for spec in run._tool_specs):

@@ -186,12 +186,16 @@ class _Lease:
 
 
 class _Remote:
-    """The function behind a server's tool. `Toolbox` reads `_mcp_server` to settle a clash."""
+    """The function behind a server's tool.
+
+    `Toolbox` reads `_mcp_server` to settle a clash, and `Approval` reads `_mcp_name` after one.
+    """
 
     def __init__(self, lease: _Lease, name: str) -> None:
         self._lease = lease
         self.__name__ = name
         self._mcp_server = lease.link.server.name
+        self._mcp_name = lease.link.server.prefix + name
 
     async def __call__(self, /, **arguments: Any) -> ToolOutput:
         call = self._lease.link.call(self.__name__, arguments)

@@ -4,6 +4,7 @@ The same file serves other programs, so keys that only they know are passed over
 looks like a slip for one of ours is an error.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agl._base import secrets, settings
+from agl._base.pasted import strict_json, unfenced
 from agl._base.text import read_text
 from agl.errors import ConfigError
 
@@ -29,7 +31,6 @@ _KEYS = (
 )
 _TYPES = ("stdio", "http", "streamablehttp", "sse")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 
 @dataclass(frozen=True)
@@ -125,17 +126,15 @@ def from_file(path: Path) -> list[Server]:
 
 
 def _parse(text: str) -> Any:
-    """JSON, with the comments and trailing commas that editors allow."""
-    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[}\]])"):
-        # A string that is never closed matches to its line's end, which keeps this linear.
-        pattern = re.compile(f"({_STRING}?)|{extra}", re.DOTALL)
-        text = pattern.sub(lambda found: found[1] or re.sub(r".", " ", found[0]), text)
+    text = strict_json(unfenced(text))
     try:
-        return json.loads(text.replace("\xa0", " "), object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         cure = "Correct the JSON there."
         if text[error.pos : error.pos + 1] in ("“", "”", "'"):
             cure = 'JSON needs straight double quotes (").'
+        elif not text.strip():
+            cure = "The file is empty."
         elif "escape" in error.msg:
             cure = "Double each backslash in a path."
         raise ConfigError(
@@ -247,7 +246,7 @@ def _switch(entry: Mapping[str, Any], key: str, default: bool) -> bool:
 
 
 def _seconds(entry: Mapping[str, Any], key: str, default: float) -> float:
-    value = entry.get(key, default)
-    if isinstance(value, bool) or not isinstance(value, int | float) or not value > 0:
-        raise ConfigError(f'"{key}" is a number of seconds above 0.')
-    return float(value)
+    with contextlib.suppress(ValueError):
+        if (seconds := float(str(entry.get(key, default)))) > 0:
+            return seconds
+    raise ConfigError(f'"{key}" is a number of seconds above 0.')

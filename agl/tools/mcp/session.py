@@ -15,11 +15,11 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 import agl
-from agl._base import secrets
+from agl._base import jsonio, secrets
 from agl._base.text import one_line
 from agl.errors import ConfigError, ToolError, describe
 from agl.tools.mcp.config import Server
-from agl.tools.mcp.stdio import MAX_MESSAGE_BYTES, Child
+from agl.tools.mcp.stdio import MAX_MESSAGE_BYTES, TOO_LARGE, Child
 
 MAX_TOOLS = 2000
 
@@ -42,6 +42,7 @@ class Session:
         self._client: mcp.Client | None = None
         self._failure: BaseException | None = None
         self._http_status = 0  # of the latest request
+        self._fault = ""
         self._settled = asyncio.Event()
         self._scope = anyio.CancelScope()
         self._task = asyncio.create_task(self._live())
@@ -66,11 +67,11 @@ class Session:
             self.over.set()
             raise Forgotten(f"MCP server {self.server.name!r} forgot our session.") from None
         except MCPError as error:
-            if not (isinstance(error, ConnectionClosedError) or self.over.is_set()):
+            if not (isinstance(error, ConnectionClosedError) or self.over.is_set() or self._fault):
                 status = f" (HTTP {self._http_status})" if self._http_status >= 400 else ""
                 raise ToolError(f"{error.message}{status}") from None
             self.over.set()
-            fate = self._child.fate() if self._child else ""
+            fate = self._fate()
             raise ToolError(
                 f"MCP server {self.server.name!r} stopped answering{f' ({fate})' if fate else ''}. "
                 "The call may have had its effect. The next call connects again."
@@ -99,15 +100,17 @@ class Session:
 
     @contextlib.asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
-        async def note_status(response: httpx2.Response) -> None:
+        async def inspect(response: httpx2.Response) -> None:
             if response.request.method == "POST" or self.server.sse:
                 self._http_status = response.status_code
+            if "text/event-stream" not in response.headers.get("content-type", ""):
+                response.stream = _Bounded(response.stream, self)  # the SDK bounds only events
 
         def http_client(*_: Any, **__: Any) -> httpx2.AsyncClient:
             return httpx2.AsyncClient(
-                headers=dict(self.server.headers),
+                headers={"Accept-Encoding": "identity", **self.server.headers},
                 timeout=httpx2.Timeout(None, connect=self.server.start_timeout),
-                event_hooks={"response": [note_status]},
+                event_hooks={"response": [inspect]},
             )
 
         url, limit = self.server.url, MAX_MESSAGE_BYTES
@@ -124,11 +127,14 @@ class Session:
         ):
             yield streams
 
+    def _fate(self) -> str:
+        return self._child.fate() if self._child else self._fault
+
     def _why_not_open(self) -> str:
         server, error = self.server, self._failure
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        fate = self._child.fate() if self._child else ""
+        fate = self._fate()
         if isinstance(error, ConfigError):
             return str(error)
         if error is None:
@@ -152,6 +158,24 @@ class Session:
         )
 
 
+class _Bounded(httpx2.AsyncByteStream):
+    """A response's body, which breaks off at the limit."""
+
+    def __init__(self, body: Any, session: Session) -> None:
+        self._body, self._session = body, session
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in self._body:
+            if (size := size + len(piece)) > MAX_MESSAGE_BYTES:
+                self._session._fault = TOO_LARGE
+                raise httpx2.ReadError(TOO_LARGE)
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
 async def _every_tool(client: mcp.Client) -> list[types.Tool]:
     tools: dict[str, types.Tool] = {}
     cursors: set[str] = set()
@@ -163,6 +187,8 @@ async def _every_tool(client: mcp.Client) -> list[types.Tool]:
             if error.code != types.METHOD_NOT_FOUND or cursor:
                 raise
             return []  # it offers only prompts or resources
+        if deep := next((t for t in page.tools if jsonio.too_deep(t.input_schema)), None):
+            raise ConfigError(f"gives {deep.name!r} a schema over {jsonio.MAX_DEPTH} levels deep.")
         tools |= {tool.name: tool for tool in page.tools}
         if len(tools) > MAX_TOOLS or len(cursors) > MAX_TOOLS:
             raise ConfigError(f"lists more than the limit of {MAX_TOOLS:,} tools or pages.")

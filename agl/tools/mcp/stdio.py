@@ -6,6 +6,7 @@ exits or when we are killed, and it reads a line of any length.
 
 import asyncio
 import contextlib
+import re
 import shutil
 from collections.abc import AsyncIterator
 from typing import Any
@@ -19,6 +20,7 @@ from agl._base.text import one_line
 from agl.tools.mcp.config import Server
 
 MAX_MESSAGE_BYTES = 32_000_000
+TOO_LARGE = f"it sent a message over the limit of {MAX_MESSAGE_BYTES:,} bytes"
 _GRACE_S = 2.0  # to exit once its input is closed
 _LAST_WORDS_BYTES = 4000
 
@@ -101,7 +103,7 @@ class Child(asyncio.SubprocessProtocol):
                 self._line.clear()
             self._line += rest
             if len(self._line) > MAX_MESSAGE_BYTES:
-                self._fault = f"it sent a message over the limit of {MAX_MESSAGE_BYTES:,} bytes"
+                self._fault = TOO_LARGE
                 self._line.clear()
                 self._hang_up()
 
@@ -125,8 +127,13 @@ class Child(asyncio.SubprocessProtocol):
     def _receive(self, line: bytes) -> None:
         try:
             message = jsonrpc_message_adapter.validate_python(jsonio.decode(line), by_name=False)
-        except ValueError:  # a stray print
-            self._overhear(line + b"\n")
+        except ValueError:
+            if re.match(rb'\s*\{\s*"(jsonrpc|id|result)"', line) and b'"jsonrpc"' in line:
+                # Some call is waiting for this, and there is no telling which.
+                self._fault = "it sent a message that is malformed or nested too deeply"
+                self._hang_up()
+            else:  # a stray print
+                self._overhear(line + b"\n")
         else:
             with contextlib.suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
                 self._deliver.send_nowait(SessionMessage(message))

@@ -20,6 +20,9 @@ def result_of(method, params):
             sys.stdout.write("x" * 33_000_000)
             sys.stdout.flush()
             sys.stdin.read()
+        if params["arguments"].get("nest"):
+            print('{"jsonrpc": "2.0", "result": ' + "[" * 100_000, flush=True)
+            sys.stdin.read()
         return {"content": [], "structuredContent": {"from": mode, "tool": params["name"]}}
     return None
 

@@ -1,12 +1,15 @@
 import asyncio
+import functools
+import itertools
 import json
 import socket
 import sys
 
+import mcp
 import pytest
 
-from agl import MCP, ConfigError, Loop, Toolbox, tool
-from agl.testing import ScriptedLLM, tool_call
+from agl import MCP, Approval, ConfigError, Loop, Toolbox, tool
+from agl.testing import Raw, ScriptedLLM, ScriptedServer, tool_call
 from tests.tools.mcp.aids import SERVER, listening, pager, results, until
 
 
@@ -80,6 +83,8 @@ def test_tools_of_one_name_are_told_apart_by_their_servers_in_any_order():
             box = Toolbox(tools)
             assert set(box.names) == expected == {spec["function"]["name"] for spec in box.specs}
         mine, theirs = results(box, tool_call("tool0"), tool_call("b_tool0"))
+        guard = Approval(["tool1"], ask=lambda name, args: False)
+        assert "denied" in results(box, tool_call("b_tool1"), plugins=guard)[0]
     assert (mine, json.loads(theirs)) == ("mine", {"from": "b", "tool": "tool0"})
 
 
@@ -91,23 +96,42 @@ def test_only_prefix_and_guarded():
         pager(only=["tol1"]).connect()
 
 
-def test_over_http_headers_are_sent_and_a_restart_is_survived():
+def test_over_http_headers_are_sent_and_a_restart_is_survived(monkeypatch):
     headers = {"X-Team": "blue", "Authorization": "Bearer a-long-server-token"}
     with listening("http") as port:
         with pytest.raises(ConfigError, match=r"HTTP 404. Check its URL"):
             MCP(f"http://127.0.0.1:{port}/").connect()
         box = Toolbox(server := MCP(f"http://127.0.0.1:{port}/mcp", headers=headers))
+        with monkeypatch.context() as patch:  # the handshake gives it a session to lose
+            patch.setattr(mcp, "Client", functools.partial(mcp.Client, mode="legacy"))
+            older = MCP(f"http://127.0.0.1:{port}/mcp").connect()
         asked = [tool_call("header", name=name) for name in headers]
         team, token, died, down = results(box, *asked, tool_call("die"), asked[0])
     assert (team, token) == ("blue", "Bearer [key]")
     assert "stopped answering" in died and "cannot be reached" in down
-    with listening("http", port), server:
+    with listening("http", port), server, older:
+        assert results(older, tool_call("add", a=2, b=1)) == ["3"]
         assert results(box, tool_call("add", a=1, b=1)) == ["2"]
 
 
 def test_the_older_sse_transport():
     with listening("sse") as port, MCP(f"http://127.0.0.1:{port}/sse") as server:
         assert results(server, tool_call("add", a=2, b=2)) == ["4"]
+
+
+@pytest.mark.parametrize(
+    ("response", "message"),
+    [
+        (Raw({"error": "who are you"}, 401), "HTTP 401.*valid key"),
+        (
+            Raw(itertools.repeat(b" " * 1_000_000), headers={"Content-Type": "application/json"}),
+            "over the limit",
+        ),
+    ],
+)
+def test_a_url_that_refuses_or_never_stops(response, message):
+    with ScriptedServer(lambda _: response) as other, pytest.raises(ConfigError, match=message):
+        MCP(other.url).connect()
 
 
 def test_a_url_that_nobody_serves_does_not_show_its_key():

@@ -91,10 +91,13 @@ def test_a_server_that_cannot_start_says_why(command, message):
         Toolbox(MCP(command))
 
 
-def test_a_message_past_the_limit_ends_the_call_and_not_the_run():
+@pytest.mark.parametrize(
+    ("how", "message"), [("flood", "32,000,000 bytes"), ("nest", "too deeply")]
+)
+def test_a_message_past_a_limit_ends_the_call_and_not_the_run(how, message):
     with pager() as server:
-        flooded, after = results(server, tool_call("tool0", flood=True), tool_call("tool0"))
-    assert "over the limit of 32,000,000 bytes" in flooded and "tool0" in after
+        refused, after = results(server, tool_call("tool0", **{how: True}), tool_call("tool0"))
+    assert message in refused and "tool0" in after
 
 
 def test_one_bad_server_in_a_file_closes_the_others():
