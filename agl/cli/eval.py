@@ -53,8 +53,8 @@ def command(
 
     Args:
         cases: A CSV or JSONL file with the columns task and expected.
-        agent: FILE.py or FILE.py:NAME: a Loop, a Graph, or a function of a model that returns
-            one. By default the bare model is asked.
+        agent: FILE.py or FILE.py:NAME: a Loop, an Agent, a Graph, or a function of a model that
+            returns one. By default the bare model is asked.
         model: A model to try. Repeat it for each. By default, the agent's own or AGL_MODEL.
         repeats: How often to run each case on each model.
         concurrency: How many trials run at once.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agl._base import jsonio
+from agl.agent import Agent
 from agl.errors import ConfigError
 from agl.evals.cases import Case
 from agl.graph import Graph
@@ -17,7 +18,7 @@ from agl.llms.client import LLM
 from agl.loop import Loop
 from agl.run import Run
 
-Subject = Loop | Graph | Callable[[Any], Loop | Graph] | None
+Subject = Loop | Agent | Graph | Callable[[Any], Loop | Agent | Graph] | None
 Models = Iterable[str | ChatModel] | Mapping[str, str | ChatModel] | None
 _NO_BEARING_ON_ANSWERS = ("api_key", "headers", "price", "timeout", "max_retries", "fallbacks")
 
@@ -57,6 +58,7 @@ def entrants(
 ) -> list[Entrant]:
     if isinstance(models, str) or hasattr(models, "model"):
         models = [models]  # type: ignore[list-item]
+    subject = subject.loop if isinstance(subject, Agent) else subject
     own = subject.llm if isinstance(subject, Loop) else None
     if isinstance(subject, Graph):
         if models:
@@ -107,9 +109,10 @@ def _built(subject: Subject, llm: ChatModel) -> Loop | Graph:
         loop.llm = llm
         return loop
     agent = subject(llm) if callable(subject) else subject
+    agent = agent.loop if isinstance(agent, Agent) else agent
     if not isinstance(agent, Loop | Graph):
         raise ConfigError(
-            "What is measured is a Loop, a Graph, or a function that takes a model and returns "
+            "What is measured is a Loop, an Agent, a Graph, or a function of a model that returns "
             f"one of them, not {type(agent).__name__}."
         )
     return agent

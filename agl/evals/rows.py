@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agl._base import jsonio
+from agl._base.pasted import strict_json, unfenced
 from agl._base.text import one_line, read_text
 from agl.errors import ConfigError
 
@@ -41,8 +42,9 @@ def read_rows(path: Path) -> Iterator[Row]:
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise ConfigError(f"{path} is a workbook. Save its sheet as CSV.")
     text = read_text(path, max_bytes=MAX_FILE_BYTES).replace("\ufeff", "").rstrip("\x1a")
+    text = unfenced(text)
     if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\[?\s*\{\s*"', text):
-        return _json_rows(path, text)
+        return _json_rows(path, strict_json(text))
     return _table_rows(path, text)
 
 

@@ -54,8 +54,8 @@ def compare(agent: Subject, cases: Cases, **options: Unpack[Options]) -> Report:
     """Run `agent` over `cases` with each model. Raises `ConfigError` before anything is spent.
 
     Args:
-        agent: A loop, a graph, a function of a model that returns either, or `None` for the
-            bare model.
+        agent: A loop, an `Agent`, a graph, a function of a model that returns one, or `None`
+            for the bare model.
         cases: A CSV or JSONL file, or `Case`s, or dicts.
     """
     return run_sync(acompare(agent, cases, **options))

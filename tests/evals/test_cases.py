@@ -39,6 +39,8 @@ def read(name, content):
             ("id;task;expected;user_name\n" + SEMICOLONS).replace(";", "\t").encode("utf-16"),
         ),
         ("a.jsonl", f"\ufeff{A}\r\n\r\n{B}\r\n"),
+        ("a.csv", f"```csv\n{CSV}```\n"),
+        ("a.jsonl", f"```\n# first\n{A[:-1]},}} // and then\n{B}\n```"),
         ("a.json", f"[\n{A},\n{B}\n]\n"),
     ],
 )

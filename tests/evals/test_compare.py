@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from agl import START, Budget, ConfigError, Graph, LLMError, Loop, check
+from agl import START, Agent, Budget, ConfigError, Graph, LLMError, Loop, check
 from agl.evals import Case, acompare, compare
 from agl.testing import ScriptedLLM, ScriptedServer, tool_call
 
@@ -137,6 +137,12 @@ def test_a_graph_gets_the_columns_as_state_and_a_function_can_grade_it():
     )
     assert [t.passed for t in near.trials] == [True, False]
     assert "--out" in compare(build(adder()), cases).trials[0].feedback
+
+
+def test_an_agent_is_measured_as_its_loop():
+    llm = adder()
+    assert compare(Agent(adder("own"), prompt="Add."), SUMS[:1], models=[llm]).trials[0].passed
+    assert llm.requests[0][0]["content"] == "Add."
 
 
 def test_a_model_by_name_keeps_the_loops_server_and_parameters():
