@@ -51,8 +51,9 @@ def resolved(llm: LLM, role: str, *, model_given: bool, api_given: bool) -> list
     chosen_by = [v for v in (ROLES[role][0], "AGL_MODEL") if settings.get(v) == name]
     implied = "the model's prefix" if name.startswith("anthropic:") else None
     api_source = implied or _first_set("AGL_API") or "default for this server"
+    shown = "local: (the embedded default)" if name == "local:" else name
     rows = [
-        Setting("model", name, "--model" if model_given else next(iter(chosen_by), "default")),
+        Setting("model", shown, "--model" if model_given else next(iter(chosen_by), "default")),
         Setting("api", llm.api, "--api" if api_given else api_source),
     ]
     if endpoint.embedded:
