@@ -12,6 +12,7 @@ from agl.host import checks
 _DURATION = re.compile(
     r"(\d{1,5}) ?(m|mins?|minutes?|h|hrs?|hours?|d|days?)", re.IGNORECASE | re.ASCII
 )
+_SECONDS = re.compile(r"(\d{1,7}) ?(s|secs?|seconds?)", re.ASCII)  # too short for a cadence
 _UNIT_S = {"m": 60, "h": 3600, "d": 86400}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NICKNAMES = {
@@ -72,7 +73,8 @@ def next_fire(schedule: str, timezone: str | None, now: float, last: float | Non
 
 def moment(when: str, timezone: str | None, now: float) -> float | None:
     """The one time that `in 20m` or an ISO 8601 time names. `None` if it may be a cadence."""
-    if delay_s := interval_s(when.lower().removeprefix("in ").strip()):
+    delay = when.lower().removeprefix("in ").strip()
+    if delay_s := int(match[1]) if (match := _SECONDS.fullmatch(delay)) else interval_s(delay):
         return now + delay_s
     try:
         given = datetime.fromisoformat(when)

@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 TEXT_CHARS = 2000
 TAIL_CHARS = 200  # a tool may end its result with a reference
+JOINED_CHARS = 4000
 BATCH = 64
 BACKLOG = 256  # live events held for a slow reader, who gets the rest from the store
 RECHECK_S = 2.0  # a live message may be lost
@@ -98,8 +99,9 @@ class Feed:
         with self._lock:
             self._seq += width
             event = {"seq": self._seq, "kind": kind, "data": data}
-            if kind == "text" and self._batch and self._batch[-1]["kind"] == "text":
-                joined = self._batch[-1]["data"]["text"] + data["text"]
+            last = self._batch[-1] if self._batch else None
+            if kind == "text" and last and last["kind"] == "text" and _width(last) < JOINED_CHARS:
+                joined = last["data"]["text"] + data["text"]
                 self._batch[-1] = {**event, "data": {"text": joined}}
             else:
                 self._batch.append(event)

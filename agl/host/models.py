@@ -17,6 +17,7 @@ from agl.llms.call import Call, ChatModel, aside
 from agl.llms.purse import Purse, Ticket
 from agl.run import Result, Run, Verdict, current_run
 from agl.runner import new_run
+from agl.store.records import Spend
 
 if TYPE_CHECKING:
     from agl.host.runtime import Runtime
@@ -25,9 +26,11 @@ if TYPE_CHECKING:
 class _DailyPurse(Purse):
     """One day's cap. The store has the last word on the spend, as other processes add to it."""
 
-    def catch_up(self, spent_usd: float) -> None:
+    def catch_up(self, spend: Spend) -> None:
         with self._lock:
-            self._spent_usd = max(self._spent_usd, spent_usd)
+            self._spent_usd = max(self._spent_usd, spend.cost_usd)
+            if priced := spend.calls - spend.unpriced_calls:  # a restart forgets the dearest call
+                self._dearest_usd = max(self._dearest_usd or 0.0, spend.cost_usd / priced)
 
 
 class Models:
@@ -88,7 +91,7 @@ class Models:
                 if (cap_usd := runtime.config.budget.daily_usd) is not None:
                     purse = self._purse(day, cap_usd)
                     if spend := await store.db.run(store.spend.get, day):
-                        purse.catch_up(spend.cost_usd)
+                        purse.catch_up(spend)
                     await stack.enter_async_context(Ticket(purse, call))
                 self._note_activity()
                 yield

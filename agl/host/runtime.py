@@ -49,6 +49,7 @@ class Runtime:
         self.kit = Kit(load_config(self.home))
         self.stopping = False
         self.tasks: set[asyncio.Task[None]] = set()
+        self.calls: set[asyncio.Task[Any]] = set()  # the engines', in progress
         self.limiter = Limiter(self.clock)
         self.models = Models(self, llm)
         self.bus = Bus(self)
@@ -91,11 +92,17 @@ class Runtime:
             await space.engine.start(SpaceWork(self, space))
 
     async def stop_work(self, grace_s: float) -> None:
-        """Stop the engines. A second call waits for the first."""
+        """Stop the engines. A later call waits for the first, but for no more than its own grace."""
         self.stopping = True
         if self._stopped is None:
-            self._stopped = asyncio.gather(*(s.engine.stop(grace_s) for s in self._open_spaces))
+            self._stopped = asyncio.create_task(self._stop_engines(grace_s))
+        elif not (await asyncio.wait([self._stopped], timeout=grace_s))[0]:
+            for call in tuple(self.calls):
+                call.cancel()
         await asyncio.shield(self._stopped)
+
+    async def _stop_engines(self, grace_s: float) -> None:
+        await asyncio.gather(*(space.engine.stop(grace_s) for space in self._open_spaces))
 
     @property
     def closed(self) -> bool:

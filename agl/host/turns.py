@@ -77,7 +77,7 @@ class Turns:
         """Store a user's turn, unless its idempotency key has been seen or the queue is full."""
         store, key = self._runtime.space(fields["incognito"]).store, fields["idempotency_key"]
         self._runtime.check_engine()
-        with store.transaction():
+        with store.transaction(session_id):
             if key and (earlier := store.turns.with_key(session_id, key)):
                 if earlier.prompt != prompt:
                     raise Conflict(f"The key {key!r} was used for another prompt. Send a new key.")
@@ -116,7 +116,7 @@ class Turns:
         """Take the turn that holds the session, or say when to ask again."""
         store, now = space.store, self._runtime.clock.now()
         rival = self._other(space).store.turns.head(session_id)
-        with store.transaction():
+        with store.transaction(session_id):
             if (turn := store.turns.head(session_id)) is None:
                 return None
             if rival and turn.attempts == 0 and _comes_first(rival, turn):
@@ -159,7 +159,7 @@ class Turns:
     def end(self, space: Space, attempt: TurnRecord, outcome: Outcome) -> float | None:
         """Store an attempt's outcome, unless a later one has begun. Says when to go on."""
         store, now = space.store, self._runtime.clock.now()
-        with store.transaction():
+        with store.transaction(attempt.session_id):
             turn = store.turns.get(attempt.id)
             if turn is None or (turn.status, turn.attempts) != ("running", attempt.attempts):
                 return now

@@ -1,9 +1,13 @@
 """What an engine calls: the next turn of a session, and whatever is due under a key."""
 
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from agl.errors import JournalError
 from agl.host.attempt import Attempt
+from agl.host.current import host_in_use
 from agl.host.engines import Outstanding
 from agl.host.space import Space
 from agl.host.turns import Begun
@@ -23,7 +27,7 @@ class SpaceWork:
 
     async def run_next_turn(self, session_id: str) -> float | None:
         runtime, space, db = self._runtime, self._space, self._runtime.store.db
-        with runtime.host.use():
+        with self._call():
             begun = await db.run(runtime.turns.begin, space, session_id)
             if not isinstance(begun, Begun):
                 return begun
@@ -33,7 +37,7 @@ class SpaceWork:
     async def wake(self, key: str) -> float | None:
         runtime = self._runtime
         kind, _, name = key.partition(":")
-        with runtime.host.use():
+        with self._call():
             if kind == "job":
                 return await runtime.scheduler.wake(name)
             if kind == "watch":
@@ -54,6 +58,18 @@ class SpaceWork:
             ("sweep", self._next_sweep()),
         ]
         return Outstanding(store.turns.busy_sessions(), wakes)
+
+    @contextmanager
+    def _call(self) -> Iterator[None]:
+        task = asyncio.current_task()
+        assert task is not None
+        self._runtime.calls.add(task)
+        token = host_in_use.set(self._runtime.host)
+        try:
+            yield
+        finally:
+            host_in_use.reset(token)
+            self._runtime.calls.discard(task)
 
     def _next_sweep(self) -> float:
         """The same in every process."""

@@ -1,7 +1,7 @@
 """The store: every table of a host, over one database."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from agl.store.database import Database
 from agl.store.measures import Ledger, Metrics, Spending
@@ -10,6 +10,8 @@ from agl.store.records import GoalState, Job, Watch
 from agl.store.schema import MIGRATIONS
 from agl.store.table import Table
 from agl.store.turns import Background, Sessions, Turns
+
+BACKGROUND_PREFIX = "bg-"  # of a background job's id, which is also its session's
 
 
 class Jobs(Table[Job]):
@@ -46,13 +48,23 @@ class Store:
         self.ledger = Ledger(db)
         self.spend = Spending(db)
 
-    def transaction(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def transaction(self, session_id: str | None = None) -> Iterator[None]:
         """A change of the host's state, which sees no other change while it runs.
 
-        All take one lock. They are short, and one often spans a turn, its job and two sessions,
-        so finer locks would need an order that every caller keeps.
+        One that touches only a session, with its turns' jobs, can name it, and then runs beside
+        those of other sessions. The rest take one lock, as a cluster has few of them. An inner
+        block has the locks of the outer one.
         """
-        return self.db.transaction(lock="host")
+        joining = self.db.in_transaction
+        with self.db.transaction():
+            # The end of a background job's turn reaches into its origin, and starts other jobs.
+            alone = session_id is None or session_id.startswith(BACKGROUND_PREFIX)
+            if not joining:
+                self.db.lock("host", shared=not alone)
+            if not joining and not alone:
+                self.db.lock(f"session:{session_id}")
+            yield
 
     def forget_idle_sessions(self, since: float) -> None:
         """Erase the sessions, with their background jobs, in which nothing has happened `since`."""

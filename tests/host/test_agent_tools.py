@@ -23,6 +23,7 @@ async def use(start):
 @pytest.mark.parametrize(
     ("when", "first"),
     [
+        ("in 90s", "01-04T00:01:30"),
         ("in 20m", "01-04T00:20"),
         ("in 20 minutes", "01-04T00:20"),
         ("Every 2 hours", "01-04T02:00"),

@@ -363,6 +363,20 @@ async def test_a_drain_finishes_what_runs_and_keeps_what_waits(start):
     assert (await (await h.host.turns.get(waiting.id)).wait()).answer == "re: two"
 
 
+@pytest.mark.contract
+async def test_leaving_cuts_a_drain_short(start):
+    h = await start(gate := Gate(), echo)
+    turn = await h.host.submit("one", "a")
+    await gate.reached()
+    draining = asyncio.create_task(h.host.drain(600))
+    await until(lambda: not h.host.running)
+
+    await h.restart()
+    await draining
+
+    assert (await (await h.host.turns.get(turn.id)).wait()).answer == "re: one"
+
+
 async def test_a_turn_outlasts_a_store_that_refuses_writes(start):
     def break_the_store(messages):
         db.execute("PRAGMA query_only = ON")
