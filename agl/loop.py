@@ -165,10 +165,11 @@ class Loop:
         """This loop as a graph node. `task` is a template over the state, or a function of it.
 
         The node sets `out` to the answer, and `<out>_run` to the run's id, status and usage.
+        With an `output_type`, `<out>_parsed` is the answer as plain data.
         """
         from agl.graph.nodes import LoopNode
 
-        return LoopNode(self._arun_as_child, task, out)
+        return LoopNode(self._arun_as_child, task, out, typed=self._output is not None)
 
     async def _arun_as_child(self, task: Task, **options: Unpack[RunOptions]) -> Result:
         return await self._run(task, derived=True, **options)

@@ -72,6 +72,18 @@ def usable_cpus() -> int:
     return max(count, 1)
 
 
+def allow_many_connections(wanted: int = 16_384) -> None:
+    """Raise this process's limit on open files, which is often 256 or 1,024, as far as it may."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(OSError, ValueError):
+                allowed = wanted if hard < 0 else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+
+
 def shell_command(command: str) -> list[str] | str:
     """What `Popen` takes to run `command` in bash, else sh, or on Windows in cmd."""
     if sys.platform == "win32":
