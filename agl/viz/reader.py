@@ -160,7 +160,8 @@ def _name_lines(numbers: list[int]) -> str:
 
 
 def _unknown_kinds(events: list[dict[str, Any]]) -> list[str]:
-    counts = Counter(event["kind"] for event in events if event["kind"] not in KNOWN_KINDS)
+    # An event that names a node is that node's own, and may be of any kind.
+    counts = Counter(e["kind"] for e in events if e["kind"] not in KNOWN_KINDS and "node" not in e)
     if not counts:
         return []
     names = ", ".join(f"{text.one_line(kind, 40)} ({n:,})" for kind, n in counts.most_common(5))

@@ -22,7 +22,9 @@ const DESCRIPTIONS = new Map(Object.entries({
   node_start: (event) => ["dot", "plain", asText(event.node), event.wave == null ? "began" : `began in wave ${asText(event.wave)}`],
   node_end: (event) => {
     const keys = [event.keys ?? []].flat().map(asText).join(", ");
-    return ["dot", event.error ? "bad" : "node", asText(event.node), event.error || (keys ? `set ${keys}` : "done")];
+    const status = nodeStatus(event);
+    if (status === "pass") return ["dot", "node", asText(event.node), keys ? `set ${keys}` : "done"];
+    return ["dot", statusTone(status), asText(event.node), event.error || status];
   },
   node_retry: (event) => caution(`retry ${asText(event.node)}`, event.error),
   route: (event) => {

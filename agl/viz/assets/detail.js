@@ -6,7 +6,10 @@ const LINKS_SHOWN = 8;
 
 const isBlank = (value) => value == null || value === "" || (Array.isArray(value) && value.length === 0);
 
-const fieldName = (key) => (key === "ms" ? "time" : key === "cost_usd" ? "cost" : key.replaceAll("_", " "));
+const FIELD_NAMES = new Map(Object.entries({
+  ms: "time", cost_usd: "cost", prompt_tokens: "input tokens", completion_tokens: "output tokens", cache_write_tokens: "cache writes",
+}));
+const fieldName = (key) => FIELD_NAMES.get(key) ?? key.replaceAll("_", " ");
 
 function fieldText(key, value) {
   if (key === "ms" && Number.isFinite(value)) return duration(value);

@@ -32,7 +32,7 @@ class Diagram {
     this.lines = progress.edges.map((edge) => this.drawEdge(edge, routes.get(edge)));
     this.shapes = [...progress.nodes.values()].map((node) => this.drawNode(node, boxes.get(node.name)));
     const content = svg("g", {},
-      this.lines.map((line) => line.path), this.lines.map((line) => line.label), this.shapes.map((shape) => shape.group));
+      svg("g", {}, this.lines.map((line) => line.path)), this.lines.map((line) => line.label), this.shapes.map((shape) => shape.group));
     const arrows = ["idle", "taken"].map((state) => svg("marker", {
       id: `arrow-${state}`, viewBox: "0 0 8 8", refX: 7.5, refY: 4, orient: "auto",
       markerWidth: 8, markerHeight: 8, markerUnits: "userSpaceOnUse",
@@ -111,6 +111,8 @@ class Diagram {
     }
     for (const { edge, path, label } of this.lines) {
       const times = countUpTo(edge.taken, position);
+      // Routes to one node share a line, so the one that was taken goes on top.
+      if (times && path.dataset.state !== "taken") path.parentNode.append(path);
       path.dataset.state = times ? "taken" : "idle";
       path.classList.toggle("current", position < view.last && edge.taken[times - 1] === position);
       if (label) label.dataset.state = path.dataset.state;

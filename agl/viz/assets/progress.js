@@ -57,14 +57,14 @@ function graphProgress(view) {
       mark(node(asText(event.node)), at, "active");
       joinWave(event, at);
     } else if (event.kind === "node_end") {
-      const inner = entry.span.children.findLast((child) => child.run)?.run;
-      const status = inner?.entries.findLast((item) => item.run === inner && item.index < entry.index)?.event.status;
-      const note = typeof status === "string" && status !== "pass" ? status : event.error ? "error" : null;
+      const status = nodeStatus(event);
+      const note = status === "pass" ? null : status;
       const state = !note ? "done" : statusTone(note) === "bad" ? "failed" : "held";
+      const ran = status !== "paused";
       if (entry.span.first === entry) joinWave(event, at);
-      mark(node(asText(event.node)), at, state, { count: 1, ms: event.ms, note });
-      if (note) waves.at(-1).tone = statusTone(note);
-      if (!event.error) leave(asText(event.node));
+      mark(node(asText(event.node)), at, state, { count: ran ? 1 : 0, ms: event.ms, note });
+      if (note && waves.at(-1).tone !== "bad") waves.at(-1).tone = statusTone(note);
+      if (ran && !event.error) leave(asText(event.node));
     } else if (event.kind === "route") {
       const targets = [event.target].flat().map(asText);
       const routes = (leaving.get(asText(event.router)) ?? []).filter((edge) => edge.label !== null && targets.includes(edge.to));

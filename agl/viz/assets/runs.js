@@ -37,6 +37,7 @@ function newRun(id, entry, known) {
     children: [],
     entries: [], // its own and its descendants'
     open: new Map(),
+    begun: new Map(), // every node and tool span by its wave or step, for a resume to take up
     start: null,
     end: null,
     resumes: 0,
@@ -50,7 +51,15 @@ function newRun(id, entry, known) {
 // The span that an entry opens, closes or happens in.
 function spanFor(entry) {
   const { event, run } = entry;
-  const open = (key, type, label) => run.open.set(key, addSpan(run.span, type, label, entry)).get(key);
+  const open = (key, type, label) => {
+    const when = event.wave ?? event.step;
+    const place = `${key} ${asText(when)}`;
+    const earlier = run.resumes > 0 && when != null && run.begun.get(place);
+    const opened = earlier ? Object.assign(earlier, { last: null, resumed: true }) : addSpan(run.span, type, label, entry);
+    run.begun.set(place, opened);
+    run.open.set(key, opened);
+    return opened;
+  };
   const close = (key, type, label, failed) => {
     const closed = run.open.get(key) ?? addSpan(run.span, type, label, entry);
     run.open.delete(key);
@@ -59,7 +68,7 @@ function spanFor(entry) {
   const node = asText(event.node);
   switch (event.kind) {
     case "node_start": return open(`node ${node}`, "node", node);
-    case "node_end": return close(`node ${node}`, "node", node, Boolean(event.error));
+    case "node_end": return close(`node ${node}`, "node", node, statusTone(nodeStatus(event)) === "bad");
     case "tool_start": return open(`tool ${asText(event.id)}`, "tool", asText(event.name));
     case "tool": return close(`tool ${asText(event.id)}`, "tool", asText(event.name), toolFailed(event));
     case "llm": return close("", "model", callName(event), false);
@@ -69,6 +78,7 @@ function spanFor(entry) {
 
 const callName = (event) => asText(event.purpose) || (event.step == null ? "model" : `step ${asText(event.step)}`);
 const toolFailed = (event) => event.ok === false || (event.ok == null && asText(event.result).startsWith("error:"));
+const nodeStatus = (event) => asText(event.status) || (event.error ? "error" : "pass");
 const runStatus = (run) => (run.end ? asText(run.end.status) || "ended" : "unfinished");
 
 function buildRuns(events) {

@@ -82,8 +82,8 @@ class Timeline {
     const [from, to] = view.extent(timed);
     const [symbol, ownTone] = SPAN_LOOKS[timed.type];
     const tone = !last ? "warn" : timed.failed ? "bad" : ownTone;
-    const ms = !timed.run && Number.isFinite(last?.event.ms) ? last.event.ms : to - from;
-    const aside = timed.type === "model" && timed.first.event.model;
+    const ms = !timed.run && !timed.resumed && Number.isFinite(last?.event.ms) ? last.event.ms : to - from;
+    const aside = timed.type === "model" ? timed.first.event.model : depth > 0 && timed.run?.start?.task;
     const future = view.positionOf(timed.first) > this.position;
     return html("div", { class: `lane${future ? " future" : ""}${foldable ? " group" : ""}`, "data-tone": tone },
       html("span", { class: "label", style: { "--depth": Math.min(depth, 8) }, title: timed.label },
