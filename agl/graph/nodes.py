@@ -1,13 +1,14 @@
 """The kinds of node. Each turns the state into an `Outcome`, with retries and a time-out."""
 
 import asyncio
+import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from agl._base.messages import Task
-from agl._base.threads import call_off_loop, together
+from agl._base.threads import Threaded, is_async, together
 from agl.errors import BudgetExceeded, GraphError, JournalError
 from agl.graph.records import as_stored
 from agl.graph.state import EMIT, State, snapshot, updates_from
@@ -17,6 +18,7 @@ from agl.runner import error_text, raise_if_stopped
 _KEY_SYNTAX = re.compile("[%/:#~]")
 _FIRST_BACKOFF_S = 0.1
 _MAX_BACKOFF_S = 10.0
+_CALLS_PER_YIELD = 32
 
 
 @dataclass(slots=True)
@@ -36,6 +38,12 @@ class LoopNode:
     arun: Callable[..., Awaitable[Result]]
     task: str | Callable[[State], Task]
     out: str
+    typed: bool = False  # whether the loop has an `output_type`
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        """Of the keys that it sets beside `out`."""
+        return ("run", "parsed") if self.typed else ("run",)
 
     async def outcome(self, node: str, state: State) -> Outcome:
         task = self._task(node, state)
@@ -43,6 +51,11 @@ class LoopNode:
         stop_with(result.run)
         summary = {"id": result.run.id, "status": result.status, "usage": result.run.usage()}
         updates = {self.out: result.answer, f"{self.out}_run": summary}
+        if self.typed:  # as plain data, which a journal can hold and a map can go over
+            from pydantic_core import to_jsonable_python
+
+            parsed = to_jsonable_python(result.parsed) if result.passed else None
+            updates[f"{self.out}_parsed"] = parsed
         return Outcome([updates], result.passed, result.error)
 
     def _task(self, node: str, state: State) -> Task:
@@ -90,6 +103,8 @@ class Node:
             raise GraphError(
                 f"Node {self.name!r} needs a timeout of more than 0 seconds, not {self.timeout!r}."
             )
+        self._thread = None if is_async(self.fn) else Threaded()
+        self._calls = 0
 
     @property
     def type(self) -> str:
@@ -108,8 +123,12 @@ class Node:
 
     async def _call(self, *args: Any) -> Any:
         """Call the user's function. Only a cancel of the run, or Ctrl-C, gets past the graph."""
+        self._calls += 1
+        if not self._calls % _CALLS_PER_YIELD:  # quick calls never wait, so let others in
+            await asyncio.sleep(0)
         try:
-            return await call_off_loop(self.fn, *args)
+            value = await self._thread.call(self.fn, args, {}) if self._thread else self.fn(*args)
+            return await value if type(value) is not dict and inspect.isawaitable(value) else value
         except SystemExit as error:
             raise GraphError(f"Node {self.name!r} called exit({error.code!r}).") from error
         except asyncio.CancelledError as error:
@@ -187,8 +206,8 @@ class MapNode(Node):
         if pending:
             raise Paused([call for index in sorted(pending) for call in pending[index]])
         updates = {self.out: [result["value"] for result in results]}
-        if isinstance(self.fn, LoopNode):
-            updates[f"{self.out}_run"] = [result["run"] for result in results]
+        for suffix in self.fn.suffixes if isinstance(self.fn, LoopNode) else ():
+            updates[f"{self.out}_{suffix}"] = [result.get(suffix) for result in results]
         return Outcome([updates], all(result["passed"] for result in results))
 
     async def _item(self, run: Run, key: str, item: Any, state: State) -> dict[str, Any]:
@@ -196,8 +215,8 @@ class MapNode(Node):
             if not isinstance(self.fn, LoopNode):
                 return Outcome([{"value": await self._call(snapshot(item), dict(state))}])
             outcome = await self.fn.outcome(self.name, state | {"item": item})
-            answer, summary = outcome.writes[0].values()
-            outcome.writes = [{"value": answer, "run": summary}]
+            values = outcome.writes[0].values()
+            outcome.writes = [dict(zip(("value", *self.fn.suffixes), values, strict=True))]
             return outcome
 
         if run._tape and (recorded := run._tape.get(f"item:{key}")):

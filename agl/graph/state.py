@@ -39,7 +39,7 @@ def updates_from(node: str, returned: Any, before: State) -> State:
     """What a node's function wrote. One that returns its whole state wrote what differs."""
     if returned is None:
         return {}
-    if not isinstance(returned, Mapping):
+    if not isinstance(returned, dict | Mapping):  # dict first, as the other check is slow
         raise GraphError(
             f"Node {node!r} returned a value of type {type(returned).__name__}. "
             "Return a dict of updates, or None."

@@ -20,13 +20,6 @@ def delta(before: dict[str, Any], values: dict[str, Any], remove: list[str]) -> 
     return {"set": whole} | {k: part for k, part in (("grow", grow), ("remove", remove)) if part}
 
 
-def difference(before: dict[str, Any], after: dict[str, Any]) -> Delta | None:
-    """The delta between two dicts of JSON values, if they differ."""
-    changed = {k: v for k, v in after.items() if k not in before or not _same(before[k], v)}
-    removed = [key for key in before if key not in after]
-    return delta(before, changed, removed) if changed or removed else None
-
-
 def patch(target: dict[str, Any], change: Delta) -> None:
     """Apply `change` in place. Doing so twice is harmless, as runs may share a list."""
     target.update(change["set"])
@@ -51,8 +44,10 @@ def _growth(old: Any, new: Any) -> Delta | list[Any] | None:
         return None
     if type(new) is dict:
         kept = [key for key in old if key in new]
-        in_order = kept == list(new)[: len(kept)]
-        return (difference(old, new) or {"set": {}}) if in_order else None
+        if kept != list(new)[: len(kept)]:  # reordered
+            return None
+        changed = {k: v for k, v in new.items() if k not in old or not _same(old[k], v)}
+        return delta(old, changed, [key for key in old if key not in new])
     return [len(old), new[len(old) :]] if jsonio.encode(new[: len(old)]) == encoded else None
 
 

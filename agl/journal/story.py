@@ -12,26 +12,33 @@ _LINE_CHARS = 160
 
 
 def story(run_id: str, records: dict[str, Any]) -> Iterator[str]:
-    """The spend, then a line for each record that is news. A child's lines are indented."""
-    lines, usages, speaker = [], [], ""
+    """The spend, then a line for each record that is news. A child's lines stand together."""
+    entries: dict[str, list[tuple[str, str] | str]] = {"": []}  # lines and children, by prefix
+    usages = []
     for key, record in records.items():
         if key.startswith("decision:"):
-            verb = "approved" if record["approve"] else "denied"
-            lines.append(_line(0, verb, f"{key.partition(':')[2]} {record['reason']}"))
             continue
-        path, _, name = key.rpartition("/")
-        kind, _, place = name.partition(":")
+        name = key.rpartition("/")[2]
+        prefix, (kind, _, place) = key.removesuffix(name), name.partition(":")
+        if prefix not in entries:
+            entries[prefix] = []
+            entries[prefix.removesuffix(prefix.split("/")[-2] + "/")].append(prefix)
         if kind in ("llm", "aside"):
             usages.append(record["usage"])
-        if told := _tell(kind, place, record, records, key.removesuffix(name)):
-            depth = key.count("/")
-            if path and path != speaker:  # the id to replay it by
-                lines.append(f"{'  ' * depth}{run_id}/{path}")
-            speaker = path
-            lines.append(_line(depth, *told))
-    yield _spend(usages)
-    yield ""
-    yield from lines
+        if told := _tell(kind, place, record, records, prefix):
+            entries[prefix].append(told)
+
+    def lines(prefix: str) -> Iterator[str]:
+        indent = "  " * prefix.count("/")
+        for entry in entries[prefix]:
+            if isinstance(entry, str):
+                yield f"{indent}{'child':<9} {run_id}/{entry[:-1]}"  # the id to replay it by
+                yield from lines(entry)
+            else:
+                yield f"{indent}{entry[0]:<9} {one_line(scrub(entry[1]), _LINE_CHARS)}".rstrip()
+
+    yield from (_spend(usages), "")
+    yield from lines("")
 
 
 def _tell(
@@ -49,7 +56,10 @@ def _tell(
             said = ", ".join(f"{call['name']} {call['arguments']}" for call in calls)
             return f"step {place}", said or text_of(record["message"].get("content"))
         case "call" if record.get("id"):
-            return "asked", f"{record['id']}: {record['name']}"
+            call = f"{record['id']}: {record['name']}"
+            if (decision := records.get(f"decision:{record['id']}")) is None:
+                return "waiting", call
+            return "approved" if decision["approve"] else "denied", f"{call} {decision['reason']}"
         case "tool":
             return "result", f"{_tool_name(records, prefix, place)}: {text_of(record['content'])}"
         case "verdict" if not record["passed"]:
@@ -78,10 +88,6 @@ def _spend(usages: list[dict[str, Any]]) -> str:
     costs = [usage["cost_usd"] for usage in usages]
     cost = "cost unknown" if None in costs else f"${sum(costs):.4f}"
     return f"{len(usages):,} model call{'s' * (len(usages) != 1)}, {tokens:,} tokens, {cost}"
-
-
-def _line(depth: int, label: str, text: str) -> str:
-    return f"{'  ' * depth}{label:<9} {one_line(scrub(text), _LINE_CHARS)}".rstrip()
 
 
 def _json(value: Any) -> str:

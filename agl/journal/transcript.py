@@ -9,15 +9,18 @@ import contextlib
 import dataclasses
 from typing import Any
 
+import msgspec
+
 from agl._base import jsonio
 from agl._base.messages import Message, common_prefix, tool_result
-from agl.journal.delta import difference, patch
+from agl.journal.delta import delta, patch
 from agl.journal.tape import Tape, unstorable
 from agl.llms.reply import Reply, read_arguments
 from agl.run import Usage
 
 Edits = list[list[int] | Message]  # a [start, stop] range of the old messages, or a new message
 _LOOKAHEAD = 256
+_PLAIN = (str, int, float, list, tuple, dict, type(None))
 
 
 def reply_record(reply: Reply) -> dict[str, Any]:
@@ -56,7 +59,7 @@ class Transcript:
         self.messages: list[Message] = jsonio.clone(history)
         self._tape = tape
         self._absorbed = 0  # the last step whose reply and results are in `messages`
-        self._state = storable_part(state)
+        self._state = _encoded(state)
         self._state_records = 0
 
     def edits(self, step: int, messages: list[Message]) -> Edits:
@@ -108,10 +111,16 @@ class Transcript:
         """Record what tools and hooks changed in `run.state`, as far as JSON can hold it."""
         if not (state or self._state):
             return
-        # A key that has come to hold a live object keeps its last stored value.
-        now = {k: v for k, v in self._state.items() if k in state} | storable_part(state)
-        if change := difference(self._state, now):
-            self._state, self._state_records = now, self._state_records + 1
+        # Comparing bytes is quick, however large the state. A live object is passed over.
+        before = self._state
+        fresh = {k: body for k, body in _encoded(state).items() if before.get(k) != body}
+        fresh = {k: body for k, body in fresh.items() if not unstorable(state.get(k))}
+        removed = [key for key in before if key not in state]
+        if fresh or removed:
+            old = {key: jsonio.decode(before[key]) for key in fresh if key in before}
+            change = delta(old, {k: jsonio.decode(body) for k, body in fresh.items()}, removed)
+            self._state = {k: body for k, body in before.items() if k in state} | fresh
+            self._state_records += 1
             await self._tape.put(f"state:{self._state_records}", {"step": step} | change)
 
     def restore_state(self, state: dict[str, Any], up_to_step: int | None = None) -> None:
@@ -120,10 +129,21 @@ class Transcript:
                 break
             self._state_records += 1
             patch(state, record)
-        self._state = storable_part(state)
+        self._state = _encoded(state)
+
+
+def _encoded(state: dict[str, Any]) -> dict[str, bytes]:
+    bodies = {}
+    for key, value in list(state.items()):  # a tool in another thread may be adding to it
+        if type(key) is str and isinstance(value, _PLAIN):
+            try:
+                bodies[key] = msgspec.json.encode(value)
+            except (TypeError, ValueError, RecursionError):
+                if not unstorable(value):  # text with a lone surrogate
+                    bodies[key] = jsonio.encode(value)
+    return bodies
 
 
 def storable_part(state: dict[str, Any]) -> dict[str, Any]:
-    """A copy of `state` without its live objects, which a resumed run is given again."""
-    items = list(state.items())  # a tool in another thread may be adding to it
-    return {k: jsonio.clone(v) for k, v in items if type(k) is str and not unstorable(v)}
+    """`state` without its live objects, which a resumed run is given again."""
+    return {k: v for k, v in state.items() if type(k) is str and not unstorable(v)}

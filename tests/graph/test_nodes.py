@@ -1,4 +1,5 @@
 import asyncio
+import datetime
 import json
 import operator
 import threading
@@ -32,6 +33,20 @@ def test_a_loop_as_a_node_sets_its_answer_and_a_json_summary_of_its_run():
     assert list(summary) == ["id", "status", "usage"]
     assert (summary["id"], summary["status"]) == ("x/write.1", "pass")
     assert (summary["usage"]["cost_usd"], result.run.usage()["cost_usd"]) == (0.25, 0.5)
+
+
+def test_a_typed_loop_also_sets_its_parsed_answer_as_plain_data():
+    def dates(*replies):
+        return Loop(ScriptedLLM(*replies), output_type=list[datetime.date], max_fails=0)
+
+    graph = fan(plan=dates('```json\n["2027-01-01", "2027-01-02"]\n```').as_node("Go", out="days"))
+    node = dates("[]", "no idea").as_node("After {item}", out="x")
+    graph.map("each", node, over="days_parsed", out="next", limit=1).edge("plan", "each")
+
+    state = graph.run(journal="runs.db").state
+
+    assert state["days_parsed"] == ["2027-01-01", "2027-01-02"]
+    assert (state["next"], state["next_parsed"]) == (["[]", "no idea"], [[], None])
 
 
 def test_a_loops_tools_read_a_copy_of_the_graphs_state():

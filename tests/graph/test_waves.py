@@ -200,6 +200,18 @@ async def test_one_graph_serves_many_runs_at_once_and_the_plain_form_works_under
     assert graph.run({"n": 0, "to": 2}).path == ["count", "count"]
 
 
+async def test_a_cycle_or_a_map_of_quick_nodes_lets_other_tasks_run():
+    async def spin(state):
+        return None
+
+    cycle = fan(graph=Graph(max_waves=10**9), spin=spin).edge("spin", "spin")
+    wide = Graph().map("m", lambda item, s: item, over="xs", out="ys", limit=1).edge(START, "m")
+
+    for run in (cycle.arun(), wide.arun({"xs": [0] * 10**6})):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(run, 0.05)
+
+
 def test_a_graph_can_be_extended_after_a_run():
     graph = fan(a=nothing)
     assert graph.run().path == ["a"]

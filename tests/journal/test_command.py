@@ -61,7 +61,7 @@ def test_show_tells_a_graphs_nodes_routes_and_loops(journal, runs):
 
     assert runs("show", "g").splitlines()[3:] == [
         "graph     fan",
-        "  g/count.1",
+        "child     g/count.1",
         "  task      Count",
         "  step 1    two",
         "  rejected  digits only",
@@ -78,7 +78,7 @@ def test_approve_one_and_deny_the_other(go, runs):
     assert "Run 'x' again" in runs("deny", "x", "--reason", "not Bob")
 
     assert results(go().run.messages) == ["sent to ann", "saw sea", "error: denied: not Bob"]
-    assert "denied    call_3 not Bob" in runs("show", "x")
+    assert "denied    call_3: send not Bob" in runs("show", "x")
 
 
 def test_approve_all_then_delete(go, runs):
