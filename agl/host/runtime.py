@@ -92,7 +92,7 @@ class Runtime:
             await space.engine.start(SpaceWork(self, space))
 
     async def stop_work(self, grace_s: float) -> None:
-        """Stop the engines. A later call waits for the first, but for no more than its own grace."""
+        """Stop the engines. A later call waits for the first, up to its own grace."""
         self.stopping = True
         if self._stopped is None:
             self._stopped = asyncio.create_task(self._stop_engines(grace_s))

@@ -6,6 +6,7 @@ to the watch as it stands afterwards, so an edit made during a slow check is nev
 
 import hashlib
 import re
+import zlib
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -55,7 +56,10 @@ def next_wake(watch: Watch) -> float:
         return watch.finished_at + KEEP_FINISHED_S
     if watch.last_checked is None:
         return watch.created_at
-    due = watch.last_checked + max(TICK_S, watch.interval_s or 0)
+    # Each watch has its own second of the tick: many make neither one burst nor many wake-ups.
+    second = zlib.crc32(watch.id.encode()) % TICK_S
+    tick = ((watch.last_checked - second) // TICK_S + 1) * TICK_S + second
+    due = max(tick, watch.last_checked + (watch.interval_s or 0))
     return due if watch.deadline is None else min(due, watch.deadline)
 
 

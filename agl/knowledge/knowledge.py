@@ -163,15 +163,14 @@ class Knowledge:
             epoch=_optional("epoch", epoch),
             live_at=self._clock(),
         )
-        return await self._search(query, _count("k", k), where)
+        return await self._search(query, _count("k", k), where, await self._queued(self._stocked))
 
     async def deliver(self, prompt: str) -> list[Chunk]:
         """What enters a turn: `always` chunks, newest first, then the best `retrieved` ones."""
         now = self._clock()
-        always = await self._queued(self._always, now)
-        hits = await self._search(
-            prompt, RETRIEVED, Filter(delivery_policy="retrieved", live_at=now)
-        )
+        where = Filter(delivery_policy="retrieved", live_at=now)
+        always, tiers = await self._queued(lambda: (self._always(now), self._stocked("retrieved")))
+        hits = await self._search(prompt, RETRIEVED, where, tiers)
         return always + [_cut(hit.chunk, RETRIEVED_CHARS) for hit in hits]
 
     def _always(self, now: float) -> list[Chunk]:
@@ -189,8 +188,8 @@ class Knowledge:
             room -= len(chunk.content)
         return chosen
 
-    async def _search(self, query: str, k: int, where: Filter) -> list[Hit]:
-        if not (query := _query(query)) or not (tiers := await self._queued(self._stocked, where)):
+    async def _search(self, query: str, k: int, where: Filter, tiers: list[str]) -> list[Hit]:
+        if not (query := _query(query)) or not tiers:
             return []
         limit = max(k, CANDIDATES)
 
@@ -210,9 +209,9 @@ class Knowledge:
         keywords, meaning = await asyncio.gather(by_keywords(), by_meaning())
         return fuse(keywords + meaning)[:k]
 
-    def _stocked(self, where: Filter) -> list[str]:
+    def _stocked(self, delivery_policy: str | None = None) -> list[str]:
         """The tiers worth searching, so that an empty store costs a turn no embedding."""
-        any_chunk = Filter(delivery_policy=where.delivery_policy)
+        any_chunk = Filter(delivery_policy=delivery_policy)
         return [tier for tier, index in self._tiers.items() if index.select(any_chunk, 1)]
 
     async def _queued(self, work: Callable[..., T], *args: Any) -> T:

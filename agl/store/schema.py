@@ -46,8 +46,8 @@ _VERSION_1: Migration = [
         finished_at DOUBLE PRECISION)""",
     "CREATE INDEX turns_by_session ON turns (session_id, seq)",
     "CREATE INDEX turns_unfinished ON turns (session_id, seq) WHERE finished_at IS NULL",
-    "CREATE INDEX turns_unswept ON turns (finished_at) WHERE swept = 0",
-    "CREATE INDEX turns_by_job ON turns (job_id) WHERE finished_at IS NULL",
+    "CREATE INDEX turns_unswept ON turns (finished_at) WHERE swept = 0 AND finished_at IS NOT NULL",
+    "CREATE INDEX turns_by_job ON turns (job_id) WHERE finished_at IS NULL AND job_id IS NOT NULL",
     """CREATE UNIQUE INDEX turns_by_key ON turns (session_id, idempotency_key)
         WHERE idempotency_key IS NOT NULL""",
     """CREATE TABLE turn_events (

@@ -45,7 +45,7 @@ async def measure(home: Path, shrink: int) -> list[list[str]]:
         late = await lateness(model, 50 // shrink)
         for n in range(1000 // shrink):
             sdk.create_watch(condition=str(n), verifier="bench:never")
-            await asyncio.sleep(TICK_S / 1000 / shrink)  # spread over a tick, as time does
+        await asyncio.sleep(2 / shrink)  # for the first checks
         share = await idle_share(2 * TICK_S / shrink**2)
     return [
         ["CPU added to a session's first turn", duration(first), "5 ms", at_most(first, 0.005)],
