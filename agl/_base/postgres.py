@@ -99,9 +99,9 @@ class Postgres:
                 for row in rows:
                     copy.write_row([_to_cell(value) for value in row])
 
-    def lock(self, key: str) -> None:
-        """Keep out every other transaction that locks `key`, until this one ends."""
-        self.run(f"SELECT pg_advisory_xact_lock({_LOCK_ID})", key)
+    def lock(self, key: str, *, shared: bool = False) -> None:
+        """Keep out every other transaction that locks `key`, unless both share it."""
+        self.run(f"SELECT pg_advisory_xact_lock{'_shared' * shared}({_LOCK_ID})", key)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -51,8 +51,8 @@ class Database(ABC):
         """Run one statement for each of `rows`, all or nothing."""
 
     @abstractmethod
-    def lock(self, key: str) -> None:
-        """Inside a transaction: keep out every other that locks `key`, until this one ends."""
+    def lock(self, key: str, *, shared: bool = False) -> None:
+        """Inside a transaction: keep out every other that locks `key`, unless both share it."""
 
     @abstractmethod
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

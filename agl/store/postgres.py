@@ -41,8 +41,8 @@ class PostgresDatabase(Database):
             for row in rows:
                 self._run(sql, row)
 
-    def lock(self, key: str) -> None:
-        self.server.lock(key)
+    def lock(self, key: str, *, shared: bool = False) -> None:
+        self.server.lock(key, shared=shared)
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await in_thread(work, *args, **kwargs)

@@ -57,7 +57,7 @@ class SqliteDatabase(Database):
             for row in rows:
                 self._run(self._writer, sql, row)
 
-    def lock(self, key: str) -> None:
+    def lock(self, key: str, *, shared: bool = False) -> None:
         """A SQLite transaction already keeps out every other."""
 
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

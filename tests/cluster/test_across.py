@@ -5,6 +5,7 @@ import contextlib
 import time
 
 import pytest
+from temporalio.service import RPCError
 
 from agl import sdk
 from agl.host.engines.temporal import signals, workflows
@@ -39,9 +40,9 @@ class Stall:
         return self.reply
 
 
-def workflow_of(harness, session_id):
+def workflow_of(harness, name):
     engine = harness.host._runtime.engine
-    return engine._client.get_workflow_handle(f"{engine._cluster}/session/{session_id}")
+    return engine._client.get_workflow_handle(f"{engine._cluster}/{name}")
 
 
 async def test_text_streams_to_another_server_while_the_turn_runs(join):
@@ -155,6 +156,27 @@ async def test_a_turn_whose_signal_was_lost_is_not_stranded(join, monkeypatch):
         assert await server.host.invoke("Hello.", session_id) == "Done."
 
 
+async def test_what_temporal_has_lost_is_rebuilt_from_the_store(join, monkeypatch):
+    monkeypatch.setattr(signals, "SWEEP_S", 0.5)
+    worker = await join("worker")
+    await worker.host.jobs.create("Report.", when="in 2h", job_id="later")
+    job, sweep = workflow_of(worker, "wake/job:later"), workflow_of(worker, "sweep/due")
+
+    async def running(workflow):
+        while True:
+            with contextlib.suppress(RPCError):
+                if (found := await workflow.describe()).close_time is None:
+                    return found.run_id
+            await asyncio.sleep(0.05)
+
+    lost = await running(job)
+    for workflow in (job, sweep):
+        await running(workflow)
+        await workflow.terminate()
+
+    assert await running(job) != lost
+
+
 async def test_a_worker_that_stops_hands_its_turn_on(join, payments):
     stall = Stall()
     leaving = await join("a", tool_call("pay", amount=1), stall, plugins=payments)
@@ -204,7 +226,7 @@ async def test_a_history_stays_short_and_holds_only_ids(join, monkeypatch):
     answers = [(await turn.wait()).answer for turn in turns]
 
     assert answers == [f"secret reply {n + 1}" for n in range(6)]
-    history = await workflow_of(server, "chat").fetch_history()
+    history = await workflow_of(server, "session/chat").fetch_history()
     assert history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     assert len(history.events) < 40
     assert not any(b"secret" in event.SerializeToString() for event in history.events)

@@ -17,6 +17,7 @@ from agl.knowledge.words import index_terms
 from agl.store import Store, StoreError, migrate
 from agl.store.postgres import PostgresDatabase
 from scripts.services import free_port
+from tests.cluster.aids import wait_until
 from tests.services import uses_services
 
 pytestmark = uses_services
@@ -38,6 +39,31 @@ def test_processes_that_start_together_agree_on_one_schema_and_one_name(database
 
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(start, range(6)))) == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "waits"),
+    [
+        ("a", "b", False),
+        ("a", "a", True),
+        ("a", None, True),
+        (None, "a", True),
+        ("bg-1", "a", True),
+    ],
+)
+def test_only_changes_of_different_sessions_overlap(db, database_url, first, second, waits):
+    with closing(PostgresDatabase(database_url)) as other, ThreadPoolExecutor() as pool:
+        ours, theirs = Store(db), Store(other)
+
+        def change():
+            with theirs.transaction(second):
+                pass
+
+        with ours.transaction(first), ours.transaction():
+            changing, blocked = pool.submit(change), "SELECT 1 FROM pg_locks WHERE NOT granted"
+            wait_until(lambda: changing.done() or db.value(blocked))
+            assert changing.done() != waits
+        changing.result()
 
 
 def test_any_text_comes_back_as_it_went_in(db):
