@@ -50,7 +50,7 @@ class LoopNode:
         result = await self.arun(task, state={k: v for k, v in state.items() if k != EMIT})
         stop_with(result.run)
         summary = {"id": result.run.id, "status": result.status, "usage": result.run.usage()}
-        updates = {self.out: result.answer, f"{self.out}_run": summary}
+        updates: State = {self.out: result.answer, f"{self.out}_run": summary}
         if self.typed:  # as plain data, which a journal can hold and a map can go over
             from pydantic_core import to_jsonable_python
 
