@@ -1,6 +1,6 @@
 """Data that a person typed or pasted, made readable by a strict parser.
 
-What is taken out leaves its line breaks behind, so that a parser's line numbers still hold.
+What is taken out leaves blanks behind, so that a parser's line numbers still hold.
 """
 
 import re
@@ -13,7 +13,7 @@ _PASSES = (r"(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)|\xa0", r",(?=\s*+[}\]])")
 
 def unfenced(text: str) -> str:
     """`text` without a Markdown code fence around the whole of it."""
-    opening = re.match(r"(\s*)```\w*[ \t]*(?=\n)", text)
+    opening = re.match(r"(\s*+)```\w*[ \t]*(?=\n)", text)
     if opening and (body := text[opening.end() :].rstrip()).endswith("\n```"):
         return opening[1] + body.removesuffix("```")
     return text

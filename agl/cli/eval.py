@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import os
+import shutil
 import sys
 import traceback
 import warnings
@@ -13,8 +14,6 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 from rich import progress
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from agl._base import secrets
 from agl._base.text import nearest, one_line, printable
@@ -211,13 +210,16 @@ def _progress() -> Iterator[Callable[[Trial, int], None]]:
 
 
 def _show(report: Report) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("Model", overflow="fold")
-    for name in figures.COLUMNS:
-        table.add_column(name, justify="right", no_wrap=True)
-    for score in report.scores.values():
-        table.add_row(Text(printable(score.model)), *figures.cells(score))
-    Console(width=None if sys.stdout.isatty() else 400).print(table)
+    rows = {printable(model): figures.cells(score) for model, score in report.scores.items()}
+    widths = [
+        max(map(len, column)) + 2 for column in zip(figures.COLUMNS, *rows.values(), strict=True)
+    ]
+    room = max(map(len, ("Model", *rows)))
+    if sys.stdout.isatty():  # a name that does not fit gets a line of its own
+        room = max(min(room, shutil.get_terminal_size().columns - sum(widths)), len("Model"))
+    for name, cells in (("Model", figures.COLUMNS), *rows.items()):
+        start = name.ljust(room) if len(name) <= room else f"{name}\n{'':{room}}"
+        print(start + "".join(map(str.rjust, cells, widths)))
     resumed = sum(trial.resumed for trial in report.trials)
     reused = f" ({resumed:,} from the journal)" if resumed else ""
     trials, spent = figures.count(len(report.trials), "trial"), figures.money(report.cost_usd)

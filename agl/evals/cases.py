@@ -1,6 +1,7 @@
 """Cases: what an agent is asked, and what a right answer looks like."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -65,6 +66,11 @@ def read_cases(source: Cases) -> list[Case]:
     return list(cases.values())
 
 
+@functools.lru_cache(maxsize=1024)
+def _nearly_expected(heading: object) -> bool:
+    return bool(get_close_matches(column_name(str(heading)), ["expected"], 1, 0.8))
+
+
 def _case(row: Row) -> Case:
     if not isinstance(row.values, Mapping):
         raise ConfigError(f'{row.place}: a case is an object, like {{"task": "..."}}.')
@@ -78,7 +84,7 @@ def _case(row: Row) -> Case:
             found[name] = None if value == "" else value
     # Left as state, a misspelt `expected` would check nothing, and show the agent the answer.
     for key in state if "expected" not in found else ():
-        if get_close_matches(column_name(str(key)), ["expected"], 1, 0.8):
+        if _nearly_expected(key):
             raise ConfigError(f"{row.place}: there is a column {key!r}. Did you mean 'expected'?")
     expected = found.pop("expected", None)
     for name, value in found.items():

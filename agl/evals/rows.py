@@ -1,7 +1,9 @@
 """A case file's rows as dicts, each with the number that a person would find it by."""
 
 import csv
+import functools
 import io
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -33,6 +35,7 @@ class Row(NamedTuple):
     decimal_comma: bool = False  # whether it may have been saved where 1,5 is one and a half
 
 
+@functools.lru_cache(maxsize=1024)
 def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.strip().lower())
 
@@ -43,16 +46,20 @@ def read_rows(path: Path) -> Iterator[Row]:
         raise ConfigError(f"{path} is a workbook. Save its sheet as CSV.")
     text = read_text(path, max_bytes=MAX_FILE_BYTES).replace("\ufeff", "").rstrip("\x1a")
     text = unfenced(text)
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\[?\s*\{\s*"', text):
-        return _json_rows(path, strict_json(text))
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(
+        r'\s*+\[?\s*+\{\s*+"', text
+    ):
+        return _json_rows(path, text)
     return _table_rows(path, text)
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
     """One object a line. Objects that span lines, or stand in one array, mean the same."""
-    decoder = json.JSONDecoder(strict=False)
-    between = re.compile(r"[\s,]*")
-    body = re.fullmatch(r"\s*\[(.*)\]", text := text.rstrip(), re.DOTALL)
+    decoder, between = json.JSONDecoder(strict=False), re.compile(r"[\s,]*+")
+    # Taking out comments is slow, so it waits until something is wrong. It moves no character.
+    if cleaned := text.lstrip()[:1] + text.rstrip()[-1:] not in ("{}", "[]"):
+        text = strict_json(text)
+    body = re.fullmatch(r"\s*+\[(.*)\]", text := text.rstrip(), re.DOTALL)
     position, end = body.span(1) if body else (0, len(text))
     line, counted = 1, 0
     while (gap := between.match(text, position)) and (position := gap.end()) < end:
@@ -65,6 +72,9 @@ def _json_rows(path: Path, text: str) -> Iterator[Row]:
         except RecursionError:
             raise ConfigError(f"{place}: it nests over {jsonio.MAX_DEPTH} levels deep.") from None
         except ValueError as error:
+            if not cleaned:
+                text, cleaned = strict_json(text), True
+                continue
             raise ConfigError(
                 f"{place}: it is not JSON ({getattr(error, 'msg', 'a number is too long')}). "
                 'Write one object a line, with straight double quotes: {"task": "...", ...}'
@@ -77,7 +87,7 @@ def _table_rows(path: Path, text: str) -> Iterator[Row]:
     if repeated := next((name for name in header if name and header.count(name) > 1), None):
         raise ConfigError(f"{path}, row {header_row}: two columns are {repeated!r}. Rename one.")
     for number, cells in enumerate(_records(path, text, delimiter), 1):
-        if number <= header_row or not any(cells) or list(map(column_name, cells)) == header:
+        if number <= header_row or not any(cells) or _is_header(cells, header):
             continue
         place = f"{path}, row {number}"
         names = header + [""] * len(cells)
@@ -93,6 +103,13 @@ def _table_rows(path: Path, text: str) -> Iterator[Row]:
         yield Row(place, values, delimiter == ";")
 
 
+def _is_header(cells: list[str], header: list[str]) -> bool:
+    """Files that were joined end to end repeat it."""
+    return len(cells) == len(header) and all(
+        len(c) < 100 and column_name(c) == h for c, h in zip(cells, header, strict=True)
+    )
+
+
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     """The delimiter and the row that give the most headings we know. Above it is a title."""
     best: tuple[str, int, list[str]] | None = None
@@ -104,7 +121,7 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
         )
         try:
             for number, cells in enumerate(rows, 1):
-                names = list(map(column_name, cells))
+                names = [column_name(cell) for cell in cells]
                 if (known := len(_KNOWN.intersection(names))) > most:
                     best, most = (delimiter, number, names), known
         except csv.Error:
@@ -114,19 +131,19 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     return best
 
 
-def _records(path: Path, text: str, delimiter: str) -> list[list[str]]:
-    records: list[list[str]] = []
-    limit = csv.field_size_limit(MAX_FILE_BYTES)
-    try:
-        for cells in csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
-        ):
-            records.append([cell.strip() for cell in cells])
-    except csv.Error:
-        raise ConfigError(
-            f"{path}, row {len(records) + 1}: a quoted cell is not closed properly. Inside "
-            'quotes, write each " twice.'
-        ) from None
-    finally:
-        csv.field_size_limit(limit)
-    return records
+def _records(path: Path, text: str, delimiter: str) -> Iterator[list[str]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    for number in itertools.count(1):
+        limit = csv.field_size_limit(MAX_FILE_BYTES)  # it is the whole process's, so it goes back
+        try:
+            cells = next(reader, None)
+        except csv.Error:
+            raise ConfigError(
+                f"{path}, row {number}: a quoted cell is not closed properly. Inside quotes, "
+                'write each " twice.'
+            ) from None
+        finally:
+            csv.field_size_limit(limit)
+        if cells is None:
+            return
+        yield [cell.strip() for cell in cells]

@@ -41,6 +41,7 @@ def read(name, content):
         ("a.jsonl", f"\ufeff{A}\r\n\r\n{B}\r\n"),
         ("a.csv", f"```csv\n{CSV}```\n"),
         ("a.jsonl", f"```\n# first\n{A[:-1]},}} // and then\n{B}\n```"),
+        ("a.jsonl", f"{A[:-1]},}}\n// and then\n{B}"),
         ("a.json", f"[\n{A},\n{B}\n]\n"),
     ],
 )
@@ -67,6 +68,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(name, content):
         ("a.jsonl", '{"task": "a"}\n\n{“task”: "b"}\n', "line 3: it is not JSON"),
         ("a.jsonl", '{"task": "a"}\n"b"\n', "line 2: a case is an object"),
         ("a.jsonl", '{"task": ["a"]}', "line 1: its task must be text"),
+        pytest.param("a.csv", "\n" * 500_000 + "x", "no header row", id="blank"),
         pytest.param("a.jsonl", '{"task": ' + "[" * 100_000, "line 1: it nests", id="deep"),
     ],
 )
