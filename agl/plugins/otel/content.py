@@ -1,5 +1,6 @@
 """What people, models and tools said, made fit to leave the machine: redacted, then capped."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -85,7 +86,7 @@ class Censor:
         return value
 
     def _clean(self, text: str, limit: int) -> str:
-        clean = _CREDENTIAL.sub(_blank, secrets.scrub(text[: limit + _OVERLAP_CHARS]))
+        clean = _without_credentials(secrets.scrub(text[: limit + _OVERLAP_CHARS]))
         if self._redact:
             try:
                 clean = str(self._redact(clean))
@@ -109,6 +110,11 @@ def _decoded(arguments: Any) -> Any:
         return jsonio.decode(arguments) if isinstance(arguments, str) else arguments
     except ValueError:
         return arguments
+
+
+@functools.lru_cache(maxsize=128)  # each step sends the messages of the step before
+def _without_credentials(text: str) -> str:
+    return _CREDENTIAL.sub(_blank, text)
 
 
 def _blank(found: re.Match[str]) -> str:

@@ -150,16 +150,18 @@ def test_a_span_groups_runs_and_scopes_label_them(receiver):
     assert receiver.one("broken").failed and not receiver.one("broken").parent
 
 
-def test_with_the_applications_provider_spans_nest_both_ways(receiver):
+def test_with_the_applications_provider_spans_nest_both_ways(receiver, monkeypatch):
     provider, memory = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(memory))
     tracer, separate = provider.get_tracer("app"), Otel(receiver.url)
+
+    monkeypatch.setattr("opentelemetry.trace.get_tracer_provider", lambda: provider)
 
     def query() -> None:
         tracer.start_span("SELECT").end()
 
     with tracer.start_as_current_span("GET /"):
-        plugins = [Otel(provider=provider), separate]
+        plugins = [Otel(), separate]
         Loop(ScriptedLLM(tool_call("query"), "ok"), [query], plugins=plugins).run("go")
     assert separate.flush()
 
