@@ -4,6 +4,7 @@ A module's `command` is a function, plain or async, or a `cyclopts.App` of sever
 returns is the exit code. An `AglError` becomes one line on standard error, and exit code 2.
 """
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     from agl._base import secrets, text
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the locale cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if name not in _COMMANDS:
             hint = text.nearest(name, _COMMANDS) or " See agl --help."

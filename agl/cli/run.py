@@ -1,6 +1,7 @@
 """`agl run`: one task, with the standard plugins and tools."""
 
 import contextlib
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -73,7 +74,7 @@ def command(
         )
         result = loop.run(task, run_id=run_id)
     if as_json:
-        print(secrets.scrub(jsonio.encode(_summary(result)).decode()))
+        print(secrets.scrub(json.dumps(_summary(result))))
     else:
         _report(result, journal, quiet)
     return 0 if result.passed else 1
