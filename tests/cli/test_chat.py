@@ -77,9 +77,9 @@ def test_a_chat_streams_stops_approves_and_is_there_next_time(tmp_path):
     with ScriptedServer(*script) as model:
         with chatting(model) as chat:
             chat.say("A story", "Once upon")
-            chat.type("\x03")
+            chat.type("Mux\x7fl\x03")  # what is typed meanwhile waits for the next prompt
             chat.expect("Stopped.")
-            chat.say("Multiply", "expression: 6*7")
+            chat.say("tiply", "expression: 6*7")
             chat.expect("Run it?")
             chat.type("y\r")
             chat.expect("It is 42.")
@@ -112,15 +112,22 @@ async def piped(api, lines, *arguments, **variables):
 
 async def test_it_joins_a_running_server_and_a_pipe_gets_only_the_replies(tmp_path):
     call, plugin = tool_call("calc", expression="6*7"), write_plugin(tmp_path, "stock", STOCK)
-    async with serving(call, "Not **run**.", call, config=GUARDED, plugin_dirs=plugin) as api:
+
+    def last(messages):
+        return call if messages[-1]["content"] == "More" else "Done."
+
+    async with serving(call, call, "Not **run**.", last, config=GUARDED, plugin_dirs=plugin) as api:
+        elsewhere = await api.submit(session="elsewhere")
+        await api.settled(elsewhere)
         with announced(api.host.home, api.server.url):
-            lines = "\ufeff/count\r\n\r\nMultiply\r\nperhaps\r\nn too dear\r\nOnce more"
+            lines = "\ufeff/count\r\n\r\nMultiply\r\nperhaps\r\nn too dear\r\n/approvals\ny\nMore"
             code, out, err = await piped(api, lines, "--session", "a/b")
+        assert (await api.settled(elsewhere))["status"] == "pass"
         (waiting,) = await api.items("/api/approvals")
         wrong = await piped(api, "Hi\n", "--url", api.server.link, AGL_TOKEN="not-the-token")
 
     assert (code, out) == (1, "12\nNot **run**.\n"), err
-    assert "too dear" in api.llm.requests[1][-1]["content"]
+    assert "too dear" in api.llm.requests[2][-1]["content"]
     assert (waiting["session_id"], "It waits." in err) == ("a/b", True)
     assert (wrong[0], "refused the token" in wrong[2]) == (2, True)
 
@@ -131,7 +138,7 @@ def test_what_a_model_or_a_tool_wrote_stays_text(monkeypatch):
     monkeypatch.setattr(screen, "Console", lambda **_: terminal)
     nasty = "\x1b]0;title\x07 [red]x[/red] <b>y</b> &#27;[2J"
     events = [
-        ("text", {"text": f"{nasty}\n\n```\na\n\nb\n```\n\nlast"}),
+        ("text", {"text": f"{nasty}\n\n```\na\n\nb\n```\n\n699678."}),
         ("tool_start", {"name": nasty, "arguments": {}}),
         ("tool", {"result": nasty, "ok": True}),
         ("end", {"status": "error", "answer": "", "error": nasty}),
@@ -142,5 +149,6 @@ def test_what_a_model_or_a_tool_wrote_stays_text(monkeypatch):
         for kind, data in events:
             chat.show(TurnEvent(1, kind, data), "turn")
 
+    assert "699678." in shown.getvalue()
     assert "\x1b]" not in shown.getvalue() and "\x1b[2J" not in shown.getvalue()
     assert ESCAPES.sub("", shown.getvalue()).count("[red]x[/red] <b>y</b>") == 5

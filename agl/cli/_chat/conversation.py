@@ -24,6 +24,7 @@ OWN_COMMANDS = {
     "new": "Start a session, under a name if you give one.",
     "sessions": "List the latest sessions.",
     "open": "Go on with a session, by its number in that list or its name.",
+    "approvals": "Decide what waits in other sessions and background jobs.",
     "model": "Show the models, or use the one that you name.",
     "incognito": "Stop or start saving what is said.",
     "quit": "Leave. So does Ctrl-D.",
@@ -37,6 +38,7 @@ class Conversation:
         self._model, self._incognito = model, incognito
         self._session = ""
         self._seen: set[str] = set()
+        self._told_of: set[str] = set()  # turns elsewhere that wait for a decision
         self._listed: list[str] = []
         self._ctrl_c = asyncio.Event()
         self._failed = False
@@ -47,7 +49,8 @@ class Conversation:
         self._keyboard = keyboard
         models = await self._models()
         if keyboard.interactive:
-            self._screen.note(f"Model {self._model or models[0]}. /help lists the commands.")
+            model = self._model or ("the embedded model" if models[0] == "local:" else models[0])
+            self._screen.note(f"Using {model}. /help lists the commands.")
         await self._open(session or "")
         with handled(signal.SIGINT, self._ctrl_c.set), contextlib.suppress(EOFError):
             while True:
@@ -66,10 +69,13 @@ class Conversation:
             while news := await self._unseen():
                 self._screen.note(f"[{news[0]['origin']}] {one_line(news[0]['prompt'], 200)}")
                 await self._follow(news[0])
+            if waiting := await self._newly_waiting():
+                self._told_of |= waiting
+                self._screen.note("Other work waits for your decision: /approvals", "yellow")
         self._ctrl_c.clear()
         label = "incognito> " if self._incognito else "> "
         typed = await self._read(
-            self._keyboard.message(label, private=self._incognito), unless=self._unseen
+            self._keyboard.message(label, private=self._incognito), unless=self._has_news
         )
         if not (text := (typed or "").strip()):
             return
@@ -81,8 +87,12 @@ class Conversation:
             await self._follow(await self._link.submit(self._session, text, **options))
 
     async def _follow(self, turn: Record) -> None:
-        """Ctrl-C cancels the turn, and a second one stops waiting for that."""
         self._seen.add(turn["id"])
+        with self._keyboard.muted(self._ctrl_c.set):
+            await self._show_unless_stopped(turn)
+
+    async def _show_unless_stopped(self, turn: Record) -> None:
+        """Ctrl-C cancels the turn, and a second one stops waiting for that."""
         showing = asyncio.create_task(self._show(turn))
         try:
             await _first_of(asyncio.shield(showing), self._ctrl_c.wait())
@@ -170,6 +180,15 @@ class Conversation:
         turns = await self._link.turns(self._session, self._incognito)
         return [turn for turn in reversed(turns) if turn["id"] not in self._seen]
 
+    async def _newly_waiting(self) -> set[str]:
+        paused = await self._link.paused()
+        waiting = {turn["id"] for turn in paused if turn["session_id"] != self._session}
+        self._told_of &= waiting
+        return waiting - self._told_of
+
+    async def _has_news(self) -> bool:
+        return bool(await self._unseen() or await self._newly_waiting())
+
     async def _open(self, name: str) -> None:
         session = checks.identifier("A session's name", name or f"chat-{uuid.uuid4().hex[:8]}")
         turns = await self._link.turns(session, self._incognito)
@@ -203,6 +222,12 @@ class Conversation:
             self._listed = [session["id"] for session in sessions]
             rows = (f"{n:>2}  {s['id']}  {s['title']}" for n, s in enumerate(sessions, 1))
             note("\n".join(rows) or "There are no saved sessions yet.", "none")
+        elif name == "approvals":
+            for turn in await self._link.paused():
+                note(f"[{turn['session_id']}] {one_line(turn['prompt'], 200)}")
+                for call in turn["pending"]:
+                    await self._decide(turn, call)
+            note("Nothing more waits.")
         elif name == "model":
             models = await self._models()
             self._model = checks.identifier("A model's name", rest) if rest else self._model

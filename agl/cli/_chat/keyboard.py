@@ -1,9 +1,10 @@
 """What the user types: with editing, history and completion in a terminal, else line by line."""
 
 import asyncio
+import contextlib
 import io
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -16,7 +17,7 @@ class Interrupted(Exception):
 
 
 class Keyboard(Protocol):
-    """Both methods raise `EOFError` at the end of the input."""
+    """The two that read raise `EOFError` at the end of the input."""
 
     interactive: bool
 
@@ -24,6 +25,9 @@ class Keyboard(Protocol):
         """A `private` one stays out of the saved history."""
 
     async def answer(self, question: str) -> str: ...
+
+    def muted(self, on_ctrl_c: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+        """While a reply streams: keys do not echo into it, and cannot answer a later question."""
 
 
 class Piped:
@@ -44,6 +48,9 @@ class Piped:
     async def answer(self, question: str) -> str:
         print(question, file=sys.stderr)
         return await self.message("", private=True)
+
+    def muted(self, on_ctrl_c: Callable[[], object]) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
 
 class Terminal:
@@ -84,3 +91,19 @@ class Terminal:
 
     async def answer(self, question: str) -> str:
         return await self._questions.prompt_async(f"{question} ", handle_sigint=False)
+
+    @contextlib.contextmanager
+    def muted(self, on_ctrl_c: Callable[[], object]) -> Iterator[None]:
+        source = self._questions.input
+
+        def keep_for_later() -> None:
+            for press in source.read_keys():
+                if press.key == "c-c":
+                    on_ctrl_c()
+                elif press.key == "c-h":
+                    self._draft = self._draft[:-1]
+                elif len(press.key) == 1 or press.key == "<bracketed-paste>":
+                    self._draft += press.data.replace("\r", "\n")
+
+        with source.raw_mode(), source.attach(keep_for_later):
+            yield

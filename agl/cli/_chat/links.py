@@ -34,6 +34,9 @@ class Link(Protocol):
     async def turns(self, session: str, incognito: bool) -> list[Record]:
         """The latest first."""
 
+    async def paused(self) -> list[Record]:
+        """The turns of any session that wait for a decision."""
+
     async def turn(self, turn: Record) -> Record: ...
 
     async def submit(self, session: str, prompt: str, **options: Any) -> Record: ...
@@ -58,6 +61,9 @@ class InProcess:
     async def turns(self, session: str, incognito: bool) -> list[Record]:
         page = await self._host.turns.page(session_id=session, incognito=incognito, limit=RECENT)
         return list(map(asdict, page.items))
+
+    async def paused(self) -> list[Record]:
+        return list(map(asdict, await self._host.turns.paused()))
 
     async def turn(self, turn: Record) -> Record:
         return asdict(await self._host.turns.record(turn["id"]))
@@ -102,6 +108,9 @@ class OverHttp:
     async def turns(self, session: str, incognito: bool) -> list[Record]:
         path = f"{_turns_of(session)}?limit={RECENT}&incognito={int(incognito)}"
         return list((await self._call("GET", path))["items"])
+
+    async def paused(self) -> list[Record]:
+        return list((await self._call("GET", "/api/approvals"))["items"])
 
     async def turn(self, turn: Record) -> Record:
         return await self._call("GET", _path_of(turn))
@@ -156,7 +165,7 @@ class OverHttp:
                 allow_redirects=False,
             ) as response:
                 if response.status == 401:
-                    raise AglError(f"The server at {url} refused the token. Set AGL_TOKEN to its.")
+                    raise AglError(f"The server at {url} refused the token. Check AGL_TOKEN.")
                 if response.status in (502, 503, 504):
                     raise Unreachable(f"The server at {url} cannot take work now. Try again.")
                 if response.status >= 300:

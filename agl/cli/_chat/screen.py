@@ -1,6 +1,7 @@
 """What a chat shows. Nothing that a model or a tool wrote can act on the terminal."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +16,8 @@ from rich.text import Text
 from agl._base.text import one_line, printable
 from agl.host import TurnEvent
 
-_PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(
-    ["strikethrough", "table"]
-)
+_PARSER = MarkdownIt("js-default")
+_WITHOUT_LISTS = MarkdownIt("js-default").disable("list")
 
 
 class Screen:
@@ -109,7 +109,7 @@ class Screen:
             self.note("Stopped.")
         elif end["status"] != "pass":
             self.error(end["error"] or f"The turn ended with the status {end['status']}.")
-        elif self._live and (usage := end["usage"]):
+        elif self._live and (usage := end["usage"]).get("total_tokens"):
             cost = f", ${usage['cost_usd']:.4f}" if usage.get("cost_usd") else ""
             self.note(f"{usage['total_tokens']:,} tokens{cost}")
 
@@ -131,6 +131,13 @@ class Screen:
 
 
 def _markdown(text: str) -> Markdown:
-    shown = Markdown("", hyperlinks=False, code_theme="ansi_dark")
-    shown.parsed = _PARSER.parse(printable(text))  # Rich's parser drops what looks like HTML
+    """Rich's own parser would drop what looks like HTML, and an answer such as `42.` entirely."""
+    source, shown = printable(text), Markdown("", hyperlinks=False, code_theme="ansi_dark")
+    shown.parsed = _PARSER.parse(source)
+    kinds = [token.type for token in shown.parsed]
+    if ("list_item_open", "list_item_close") in itertools.pairwise(kinds):
+        shown.parsed = _WITHOUT_LISTS.parse(source)
+    for token in (child for block in shown.parsed for child in block.children or ()):
+        if token.type == "softbreak":  # in a chat, a new line is meant
+            token.type = "hardbreak"
     return shown
