@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -25,7 +26,7 @@ def start_logging(log_format: LogFormat = "auto", level: LogLevel = "info") -> N
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
-    logging.captureWarnings(True)
+    warnings.showwarning = _log_warning
     for name in (*_TALKATIVE, "asyncio"):
         logging.getLogger(name).setLevel(max(logging.WARNING, logging.root.level))
 
@@ -41,6 +42,10 @@ def log_turns(host: "Host") -> None:
         log.log(level, "Turn", extra=fields)
 
     host.observe("host.turn", note)
+
+
+def _log_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    logging.getLogger("py.warnings").warning("%s", message)
 
 
 class _Formatter(logging.Formatter):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from agl._base import settings
+from agl._base import settings, system
 from agl._base.text import printable
 from agl._base.threads import in_thread
 from agl.cli._address import announced, running_at
@@ -54,6 +54,7 @@ async def command(
     port = _port_setting(running.PORT) if port is None else port
     home = find_home(home)
     start_logging(log_format, log_level)
+    system.allow_many_connections()
     # All that can be refused comes before the host starts, and with it the turns that resume.
     try:
         listener = running.listen(address, port)
@@ -67,7 +68,7 @@ async def command(
         async with Host(home) as host, running.serve_on(host, listener, access) as server:
             log_turns(host)
             with announced(home, server.url):
-                log.info("Ready", extra={"url": server.url, "home": str(home)})
+                log.info("Ready", extra={"url": server.url, "home": home, "model": host.llm.model})
                 if not is_loopback(address):
                     log.warning("Other machines can connect, over plain HTTP. Put TLS in front.")
                 print(printable(f"agl is ready. Open {server.link}"), flush=True)

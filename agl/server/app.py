@@ -22,17 +22,20 @@ _DESCRIPTION = (
     "Send the token as `Authorization: Bearer <token>`. Times are ISO 8601, and one without an "
     "offset is UTC. In a path, percent-encode an id, slashes too. Answers may gain fields."
 )
+_PROBLEM = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
 _PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Problem, "description": "Refused. A 429 has Retry-After."},
-    503: {"model": Problem, "description": "Stopping, or a service is down. It has Retry-After."},
+    "4XX": {"content": _PROBLEM, "description": "Refused. A 429 has Retry-After."},
+    503: {"content": _PROBLEM, "description": "Stopping, or a service is down. Has Retry-After."},
 }
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The gate asks for the token, so no route declares it."""
+        """With what the gate and the error handlers do, which no route declares."""
         document = super().openapi()
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        for shape in (Problem, host_routes.Notice):
+            document["components"]["schemas"][shape.__name__] = shape.model_json_schema()
         document["security"] = [{"token": []}]
         return document
 

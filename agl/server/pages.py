@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterator
 from html import escape
 from typing import Any
@@ -51,7 +52,7 @@ def reference_page(document: dict[str, Any]) -> HTMLResponse:
     info = document["info"]
     parts = [
         f"<h1>{escape(info['title'])} <small>{escape(info['version'])}</small></h1>",
-        f"<p>{escape(info['description'])}</p><p><a href=/openapi.json>openapi.json</a></p>",
+        f"<p>{_prose(info['description'])}</p><p><a href=/openapi.json>openapi.json</a></p>",
         *(f"<h2>{escape(name)}</h2>{''.join(entries)}" for name, entries in groups.items()),
         "<h2>Shapes</h2>",
     ]
@@ -60,7 +61,7 @@ def reference_page(document: dict[str, Any]) -> HTMLResponse:
         rows = (_row(k, v, k in needed) for k, v in schema.get("properties", {}).items())
         parts.append(
             f'<h3 id="{escape(name)}">{escape(schema.get("title", name))}</h3>'
-            f"<p>{escape(schema.get('description', ''))}</p><table>{''.join(rows)}</table>"
+            f"<p>{_prose(schema.get('description', ''))}</p><table>{''.join(rows)}</table>"
         )
     return _page(info["title"], "".join(parts))
 
@@ -68,7 +69,7 @@ def reference_page(document: dict[str, Any]) -> HTMLResponse:
 def _operation(method: str, path: str, operation: dict[str, Any]) -> Iterator[str]:
     yield f"<details><summary><b>{escape(method.upper())}</b> <code>{escape(path)}</code> "
     yield f"<span>{escape(operation.get('summary', ''))}</span></summary>"
-    yield f"<p>{escape(operation.get('description', ''))}</p><table>"
+    yield f"<p>{_prose(operation.get('description', ''))}</p><table>"
     for given in operation.get("parameters", ()):
         name = f"{given['name']} ({given['in']})"
         yield _row(name, given.get("schema", {}), given.get("required", False))
@@ -89,7 +90,7 @@ def _row(name: str, schema: dict[str, Any], required: bool) -> str:
     if schema.get("default") not in (None, ""):
         note += f" Default: {schema['default']}."
     optional = "" if required else " <small>optional</small>"
-    return f"<tr><td><code>{escape(name)}</code>{optional}<td>{_type(schema)}<td>{escape(note)}"
+    return f"<tr><td><code>{escape(name)}</code>{optional}<td>{_type(schema)}<td>{_prose(note)}"
 
 
 def _type(schema: dict[str, Any]) -> str:
@@ -103,6 +104,10 @@ def _type(schema: dict[str, Any]) -> str:
     if schema.get("type") == "array":
         return f"list of {_type(schema.get('items', {}))}"
     return escape(str(schema.get("format") or schema.get("type", "any")))
+
+
+def _prose(text: str) -> str:
+    return re.sub("`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def _page(title: str, body: str, status: int = 200) -> HTMLResponse:

@@ -130,5 +130,5 @@ class _Uvicorn(uvicorn.Server):
         self._up.set()
 
     @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:  # type: ignore[override]
+    def capture_signals(self) -> Iterator[None]:
         yield  # signals belong to the program that serves

@@ -18,14 +18,22 @@ def message(data: Any, event_id: int | None = None) -> bytes:
     return b"%bdata: %b\n\n" % (head, jsonio.encode(data))
 
 
+def described(shape: str) -> dict[str, Any]:
+    """For OpenAPI: a stream whose messages hold the schema named `shape`, as JSON."""
+    content = {"$ref": f"#/components/schemas/{shape}"}
+    data = {"type": "string", "contentMediaType": "application/json", "contentSchema": content}
+    item = {"type": "object", "properties": {"data": data, "id": {"type": "string"}}}
+    return {"content": {EventStream.media_type: {"itemSchema": item}}}
+
+
 class EventStream(Response):
     """Sends `messages` until they end or the reader leaves."""
 
     media_type = "text/event-stream"
 
-    def __init__(self, messages: AsyncGenerator[bytes], status_code: int = 200) -> None:
+    def __init__(self, messages: AsyncGenerator[bytes]) -> None:
         self._messages = messages
-        self.status_code, self.background = status_code, None
+        self.status_code, self.background = 200, None
         self.init_headers({"X-Accel-Buffering": "no"})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -18,10 +18,11 @@ from agl.server.running import _Uvicorn, listen
 from agl.testing import HostHarness, tool_call
 from tests.server.aids import GUARDED, never, serving, until
 
+TOKEN_ENV = 'token_env = "BILLING_TOKEN"\n'
 ASK = tool_call("ask_billing", message="What is owed?")
 
 
-def caller(url, *replies, extra='token_env = "BILLING_TOKEN"'):
+def caller(url, *replies, extra=TOKEN_ENV):
     config = (
         f'[plugins.a2a.agents.billing]\nurl = "{url}"\ndescription = "Knows invoices."\n{extra}'
     )
@@ -91,7 +92,8 @@ async def test_failures_reach_the_model_as_errors_and_the_ledger_as_failed(token
     async with serving(RuntimeError("Out of ink."), never, token=token) as remote:
         url = remote.server.url
         assert "Out of ink." in await outcome(url)
-        assert "0.2 s" in await outcome(url, extra='token_env = "BILLING_TOKEN"\ntimeout_s = 0.2')
+        assert "0.2 s" in await outcome(url, extra=f"{TOKEN_ENV}timeout_s = 0.2")
+        assert "404" in await outcome(url, extra=f'{TOKEN_ENV}endpoint = "{url}/nowhere"')
         assert "401" in await outcome(url, extra="")
         assert "UNSET is not set" in await outcome(url, extra='token_env = "UNSET"')
     with socket.socket() as deaf:

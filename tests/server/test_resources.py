@@ -69,6 +69,7 @@ async def test_watches_are_made_edited_and_cleared(tmp_path):
         edited = await api.ok("PATCH", "/api/watches/w", {"deadline": None, "interval_s": 60})
         unknown = await api.post("/api/watches", json={**watch, "verifier": "stock:high"})
         assert [found["id"] for found in await api.items("/api/watches")] == ["w"]
+        assert await api.items("/api/watches?status=met") == []
         await api.ok("DELETE", "/api/watches/w")
         late = await api.patch("/api/watches/w", json={"interval_s": 1})
 
@@ -82,6 +83,7 @@ async def test_a_goal_is_set_by_a_turn_and_cleared_by_a_route():
         await api.submit("/goal Tidy the shed")
         (goal,) = await until(lambda: api.items("/api/goals"))
         assert await api.ok("GET", "/api/goals/s") == goal
+        assert await api.items("/api/goals?status=achieved") == []
         await api.ok("DELETE", "/api/goals/s")
         assert (await api.get("/api/goals/s")).status_code == 404
 

@@ -20,6 +20,7 @@ class Remote:
 
     name: str
     url: str = ""
+    endpoint: str = ""
     description: str = ""
     token_env: str = ""
     timeout_s: float = 600
@@ -92,9 +93,10 @@ def _checked(name: str, table: Any) -> Remote:
     remote = Remote(name, **table)
     if type(remote.timeout_s) not in (int, float) or not 0 < remote.timeout_s < 1e6:
         raise ConfigError(f"{where}.timeout_s must be a number of seconds above 0.")
-    address = urlsplit(remote.url)
-    if address.scheme not in ("http", "https") or not address.hostname or address.username:
-        raise ConfigError(f"{where}.url must be an http or https address, with no password in it.")
+    for key, url in (("url", remote.url), ("endpoint", remote.endpoint or remote.url)):
+        address = urlsplit(url)
+        if address.scheme not in ("http", "https") or not address.hostname or address.password:
+            raise ConfigError(f"{where}.{key} must be an http or https address, with no password.")
     if not re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)?", remote.token_env):
         raise ConfigError(f"{where}.token_env must be the name of a variable, not the token.")
     return remote

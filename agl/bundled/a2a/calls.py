@@ -63,8 +63,8 @@ class Call:
         card = await A2ACardResolver(http, str(base)).get_agent_card()
         for interface in card.supported_interfaces:
             # A card could name any server, and the token and the message are for this one only.
-            named = httpx.URL(interface.url)
-            interface.url = str(named.copy_with(scheme=base.scheme, netloc=base.netloc))
+            here = httpx.URL(interface.url).copy_with(scheme=base.scheme, netloc=base.netloc)
+            interface.url = self._remote.endpoint or str(here)
         config = ClientConfig(
             httpx_client=http,
             streaming=False,

@@ -113,7 +113,7 @@ class _Handler(RequestHandler):
             raise errors.TaskNotCancelableError("The task has ended already.")
         return tasks.task_of(record)
 
-    async def on_get_extended_agent_card(self, *_: Any) -> NoReturn:  # type: ignore[override]
+    async def on_get_extended_agent_card(self, *_: Any) -> NoReturn:
         raise errors.UnsupportedOperationError("This agent has only its public card.")
 
     async def _no_push(self, params: Any, context: ServerCallContext) -> NoReturn:

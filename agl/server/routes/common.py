@@ -58,7 +58,7 @@ class Page(Shape, Generic[T]):
     """Part of a list."""
 
     items: list[T]
-    next: str | None = Field(None, description="Pass it as `after`; null on the last page.")
+    next: str | None = Field(default=None, description="Pass it as `after`; null on the last page.")
 
 
 class Problem(Shape):

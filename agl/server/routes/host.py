@@ -83,6 +83,14 @@ class Plugin(Shape):
     page: str | None = Field(None, description="The path of its own page, if it has one.")
 
 
+class Notice(Shape):
+    """An event of the bus."""
+
+    event: str
+    data: Any
+    seq: int
+
+
 class Switch(Body):
     enabled: bool
 
@@ -128,12 +136,12 @@ async def list_models(host: Hosted, window: Paging) -> Page[Model]:
     return window.of_list((Model(name=name) for name in names), lambda model: model.name)
 
 
-@router.get("/api/events", response_class=sse.EventStream)
+@router.get("/api/events", response_class=Response, responses={200: sse.described("Notice")})
 async def stream_bus(
     host: Hosted,
     topic: Annotated[Id, Query(description="`*` is one segment, and a last `#` the rest.")] = "#",
 ) -> Response:
-    """Each message has `event`, `data` and `seq`. After `host.hello`, some may have been missed."""
+    """Plugins' events and the host's own. Before a `host.hello`, some may have been missed."""
     pattern_of(topic)
     return sse.EventStream(_bus_messages(host, topic))
 

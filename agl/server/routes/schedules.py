@@ -26,6 +26,8 @@ router = new_router("Jobs, watches, goals and background jobs")
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Prompt = Annotated[str, Field(max_length=checks.MAX_PROMPT)]
+WatchStatus = Literal["active", "met", "expired"]
+GoalStatus = Literal["active", "achieved", "unachievable", "exhausted"]
 BackgroundStatus = Literal["running", "completed", "failed", "canceled"]
 
 
@@ -68,7 +70,7 @@ class Watch(Shape):
     run_session: str
     trigger: Literal["met", "change"]
     repeat: bool
-    status: Literal["active", "met", "expired"]
+    status: WatchStatus
     was_met: bool
     stall_streak: int
     fire_count: int
@@ -113,7 +115,7 @@ class Goal(Shape):
     verifier: str | None = Field(
         None, validation_alias=AliasPath("verifier", "check"), description="Null if a model judges."
     )
-    status: Literal["active", "achieved", "unachievable", "exhausted"]
+    status: GoalStatus
     iteration: int
     max_iterations: int
     no_progress_streak: int
@@ -169,8 +171,10 @@ async def delete_job(host: Hosted, id: InPath) -> None:
 
 
 @router.get("/watches")
-async def list_watches(host: Hosted, window: Paging) -> Page[Watch]:
-    return await window.of_host(Watch, host.watches.page)
+async def list_watches(
+    host: Hosted, window: Paging, status: WatchStatus | None = None
+) -> Page[Watch]:
+    return await window.of_host(Watch, host.watches.page, status=status)
 
 
 @router.post("/watches", status_code=201)
@@ -198,8 +202,8 @@ async def delete_watch(host: Hosted, id: InPath) -> None:
 
 
 @router.get("/goals")
-async def list_goals(host: Hosted, window: Paging) -> Page[Goal]:
-    return await window.of_host(Goal, host.goals.page)
+async def list_goals(host: Hosted, window: Paging, status: GoalStatus | None = None) -> Page[Goal]:
+    return await window.of_host(Goal, host.goals.page, status=status)
 
 
 @router.get("/goals/{session}")

@@ -182,8 +182,11 @@ async def get_turn(
 
 @router.get(
     "/{session}/turns/{id}/stream",
-    response_class=sse.EventStream,
-    responses={204: {"description": "The reader has had the end already."}},
+    response_class=Response,
+    responses={
+        200: sse.described("Event"),
+        204: {"description": "The reader has had the end already."},
+    },
 )
 async def stream_turn(
     host: Hosted,
