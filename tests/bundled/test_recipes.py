@@ -38,6 +38,7 @@ LAUGHS = "\n".join(f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]" for n in ran
         (recipe(ONE, head="version: 2"), "Upgrade agl"),
         (recipe(ONE).replace("errand", "../errand"), "cannot name the recipe"),
         (recipe(ONE).replace("  -", "\t-"), "Line 4 is not valid YAML"),
+        (recipe(ONE).replace(": ", ":\xa0", 1), "no-break spaces"),
         ("name: errand\nsteps: []", "length >= 1"),
         ("", "the keys name and steps"),
         ("a: \0", "not valid YAML"),
@@ -65,8 +66,12 @@ def test_values_stay_as_they_were_typed():
     )
     parsed = parse(recipe("ID: 010, Prompt: no, Gate: Human, depends-on: ", head=inputs))
 
-    assert parsed.bind({"x": [1, True]}) == {"land": "NO", "at": "12:30", "x": "[1,true]"}
+    assert parsed.bind({"x": [1, True]}) == {"land": "NO", "at": "12:30", "x": "[1, true]"}
     assert [(s.id, s.prompt, s.gate) for s in parsed.steps] == [("010", "no", "human")]
+
+
+def test_a_recipe_may_be_pasted_with_its_fence():
+    assert parse(f"```yaml\r\n{recipe(ONE)}\n```\n") == parse(recipe(ONE))
 
 
 def test_steps_can_share_settings_through_an_anchor():

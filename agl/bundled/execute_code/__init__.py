@@ -1,6 +1,7 @@
 """execute_code: the agent's Python, in a child process that can call some of the agent's tools."""
 
 import json
+import logging
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from agl.host import Registry
 
 from . import sandbox
 from .process import Limits, run_script
+
+log = logging.getLogger("agl.execute_code")
 
 NEVER = ("task", "execute_code")
 NOT_ISOLATED = "[Not a sandbox: the script had this user's files and the network, because {why}.]"
@@ -33,6 +36,8 @@ def register(registry: Registry) -> None:
     why_not = sandbox.obstacle()
     if why_not and settings.require_sandbox:
         raise ConfigError(f"require_sandbox is set, but {why_not}.")
+    if why_not:
+        log.warning("execute_code is not a sandbox, because %s.", why_not)
 
     def offered() -> list[str]:
         return [name for name in settings.tools if name in host.tools and name not in NEVER]

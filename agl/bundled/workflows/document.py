@@ -1,5 +1,6 @@
 """YAML as a recipe needs it: every scalar is text, so `no`, `010` and `12:30` stay as typed."""
 
+import re
 from typing import Any
 
 import yaml
@@ -11,20 +12,26 @@ MAX_DEPTH = 12
 MAX_VALUES = 20_000  # aliases count each time, so that a few lines cannot unfold into millions
 
 _NULLS = ("", "~", "null", "Null", "NULL")
+_FENCE = re.compile(r"\A\s*```\w*[ \t]*(?=\r?\n)")  # as pasted from a chat
+_NO_BREAK = "\xa0"
 
 
 def load(text: str) -> Any:
     """Dicts, lists and strings. A key with no value is left out."""
     if len(text) > MAX_CHARS:
         raise ConfigError(f"A recipe has at most {MAX_CHARS:,} characters.")
+    text, fenced = _FENCE.subn("", text.removeprefix("\ufeff"))
+    if fenced:
+        text = text.rstrip().removesuffix("```")
     try:
-        return _Reader().value(yaml.compose(text.removeprefix("\ufeff"), _Composer), MAX_DEPTH)
+        return _Reader().value(yaml.compose(text, _Composer), MAX_DEPTH)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(
-            f"Line {line} is not valid YAML: {error.problem!s:.200}. Indent with spaces, and put "
-            "quotes around text that holds a colon or starts with a brace."
-        ) from None
+        cure = "Indent with spaces, and quote text that holds a colon or starts with a brace"
+        if _NO_BREAK in text:
+            cure = "The recipe has no-break spaces (U+00A0): replace them with plain ones"
+        problem = f"Line {line} is not valid YAML: {error.problem!s:.200}"
+        raise ConfigError(f"{problem}. {cure}.") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:
         if isinstance(error, ConfigError):
             raise

@@ -1,5 +1,6 @@
 """Recipes: YAML that wires subagents into steps. All that can be wrong is found before a run."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -67,7 +68,7 @@ class Recipe:
                 if each.required and each.default is None:
                     raise ConfigError(f"{self.name} needs the input {each.name!r}.")
                 value = each.default or ""
-            text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             values[each.name] = text.encode(errors="replace").decode()
         return values
 

@@ -18,7 +18,7 @@ export const argumentList = (given) =>
 
 const request = (symbol, title, details, content, ...buttons) =>
   html("div", { class: "approval", "data-tone": "warn", role: "group", "aria-label": "Approval" },
-    html("header", {}, tile(symbol, "warn"), span("what", title)), content, html("footer", {}, details, span("gap"), ...buttons));
+    html("header", {}, tile(symbol, "warn"), span("what", title)), content, html("footer", {}, details, div("end", ...buttons)));
 
 export function approvalCard({ turn, call }, { inInbox } = {}) {
   const decide = (approve, reason) => post(`${turnPath(turn)}/decisions`, { call_id: call.id, approve, reason });

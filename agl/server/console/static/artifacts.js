@@ -24,7 +24,7 @@ export function artifactCard({ id, version }) {
     ({ title, kind, version: shown, code }) => {
       const page = `${address}/page?version=${shown}`;
       const name = title || kind;
-      const frame = html("iframe", { sandbox: "allow-scripts", src: page, title: name, loading: "lazy", referrerpolicy: "no-referrer" });
+      const frame = html("iframe", { class: kind, sandbox: "allow-scripts", src: page, title: name, loading: "lazy" });
       const source = html("pre", { hidden: true, tabindex: 0 }, code);
       const flip = () => ([frame.hidden, source.hidden] = [source.hidden, frame.hidden]);
       fill(card,

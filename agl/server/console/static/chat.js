@@ -76,18 +76,18 @@ class Chat {
   async #load() {
     if (this.isNew) return;
     try {
-      const [turns, jobs, gates, session, goal] = await Promise.all([
+      const [turns, jobs, gates, session, goals] = await Promise.all([
         getPages(`${this.address}/turns`, { limit: TURNS_A_PAGE, incognito: this.incognito }, this.#pages),
         get("/api/background", { session: this.id }),
         waitingGates(this.host).catch(() => []),
         get(this.address).catch(orNull),
-        get(path`/api/goals/${this.id}`).catch(orNull),
+        getPages("/api/goals", { status: "active", limit: 200 }),
       ]);
       if (this.signal.aborted) return;
       this.session = session;
       this.actions.hidden = !session;
       this.setTitle(this.id === "system:activity" ? "Activity" : session?.title);
-      arrange(this.goal, this.#goals(goal?.status === "active" ? [goal] : []));
+      arrange(this.goal, this.#goals(goals.items.filter((goal) => goal.session_id === this.id && goal.status === "active")));
       this.#draw(turns, jobs.items, gates.filter(({ run }) => run.session_id === this.id));
     } catch (error) {
       if (this.#views.size === 0) arrange(this.log, [failure(error, this.refresh)]);

@@ -4,7 +4,7 @@ import { get, getPages, patch, path, post, remove, withQuery } from "./api.js";
 import { ask, confirmRemoval } from "./dialog.js";
 import { listing } from "./listing.js";
 import { blank, button, dated, div, facts, iconButton, status, tabs, when } from "./parts.js";
-import { html, icon, span } from "./viewer.js";
+import { html, icon } from "./viewer.js";
 
 const STATES = { All: "", "To review": "pending", Confirmed: "confirmed", Rejected: "rejected" };
 const DELIVERY = { retrieved: "When it is relevant", always: "In every turn", on_demand: "Only when searched for" };
@@ -34,11 +34,11 @@ export function knowledgePage({ host, signal }) {
       html("p", { dir: "auto" }, chunk.content),
       html("footer", {}, status(chunk.review_state),
         facts(chunk.domain, chunk.tier === "commons" && "commons", chunk.delivery_policy !== "retrieved" && DELIVERY[chunk.delivery_policy], when(chunk.created_at), dated("Expires", chunk.expires_at)),
-        span("gap"),
-        host.commons && chunk.tier === "private" && chunk.review_state === "confirmed" && button("Share", promote),
-        chunk.review_state !== "rejected" && button("Reject", review("rejected"), { symbol: "cross" }),
-        chunk.review_state !== "confirmed" && button("Confirm", review("confirmed"), { symbol: "check", tone: "good" }),
-        iconButton("trash", "Delete", () => confirmRemoval("Delete this note?", chunk.preview, () => remove(address).then(list.refresh)))));
+        div("end",
+          host.commons && chunk.tier === "private" && chunk.review_state === "confirmed" && button("Share", promote),
+          chunk.review_state !== "rejected" && button("Reject", review("rejected"), { symbol: "cross" }),
+          chunk.review_state !== "confirmed" && button("Confirm", review("confirmed"), { symbol: "check", tone: "good" }),
+          iconButton("trash", "Delete", () => confirmRemoval("Delete this note?", chunk.preview, () => remove(address).then(list.refresh))))));
   }
 
   const add = () => ask({

@@ -5,7 +5,7 @@ import { get } from "./api.js";
 
 const FIRST_RETRY_MS = 300;
 const LAST_RETRY_MS = 4000;
-const GATHER_MS = 120;
+const GATHER_MS = 200;
 
 // Calls `onMessage` with each message of the stream at `address()`, until `signal` aborts.
 export function stream(address, onMessage, signal, onLink = () => {}) {

@@ -45,10 +45,11 @@ export function toast(message, tone = "bad") {
 }
 
 // A handler that ignores presses while `work` runs, and reports its failure. The element is not
-// disabled meanwhile, as that would drop the keyboard's focus.
+// disabled meanwhile, as that would drop the keyboard's focus. The second half of a double click
+// is ignored too: by then the next card's Approve may have moved under the pointer.
 export const action = (work) => async (event) => {
   const element = event.currentTarget;
-  if (element.ariaBusy) return;
+  if (element.ariaBusy || event.detail > 1) return;
   element.ariaBusy = "true";
   try {
     await work(event);

@@ -65,8 +65,13 @@ export class TurnView {
   async #recall() {
     const { status, usage } = this.turn;
     const onlyWords = status === "pass" && !(usage.calls > 1);
-    const { items } = onlyWords ? { items: [] } : await getPages(`${turnPath(this.turn)}/events`, { limit: 1000 }).catch(() => ({ items: [] }));
-    for (const { kind, data } of items) this.#take(kind, data);
+    const events = onlyWords ? { items: [] } : await getPages(`${turnPath(this.turn)}/events`, { limit: 1000 }).catch(() => null);
+    if (!events) {
+      this.#reading = false; // so the next update tries again
+      return this.#say(this.turn.answer);
+    }
+    this.#unsay();
+    for (const { kind, data } of events.items) this.#take(kind, data);
     this.#end(this.turn);
   }
 
@@ -75,7 +80,7 @@ export class TurnView {
     else if (kind === "reset") this.#unsay();
     else if (kind === "paused") this.#text = null;
     else if (kind === "run_start" || kind === "graph_start") this.#nest(data);
-    else if (["tool_start", "tool", "approval"].includes(kind)) this.#call(data);
+    else if (kind === "tool_start" || kind === "tool" || (kind === "approval" && data.decision === "approved")) this.#call(data);
   }
 
   #say(raw) {
