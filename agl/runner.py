@@ -92,7 +92,8 @@ async def supervise(run: Run, life: Life, journal: Journal | None) -> None:
         current_run.reset(tokens[0])
         current_site.reset(tokens[1])
         run._scratch.clear()
-        if claim:
+        if claim and run._tape:
+            run._tape.reel.released = True
             try:
                 await claim.release(run.status if opened else None)
             except JournalError as error:

@@ -39,6 +39,8 @@ async def recorded_aside(run: Run, call: Call) -> Reply:
         )
 
     async def keep(reply: Reply) -> None:
+        if tape.reel.released:  # work that a tool left behind has outlived the run
+            return
         cost_only = {"usage": dataclasses.asdict(reply.usage)}
         await tape.put(key, cost_only if in_tool else reply_record(reply))
 

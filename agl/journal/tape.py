@@ -23,6 +23,7 @@ class Reel:
 
     def __init__(self, run_id: str, records: Iterable[Record], claim: Claim | None = None) -> None:
         self.claim = claim
+        self.released = False  # whether the claim has been given up
         self.bodies = dict(records)
         self.asked: dict[str, ToolCall] = {}  # deferred calls, by the id that a person decides
         self.spent: dict[str, list[Usage]] = defaultdict(list)  # by run prefix, children included

@@ -165,6 +165,22 @@ def test_a_judges_reply_is_bought_once_even_if_its_verdict_was_not_recorded(jour
     assert second.run.usage()["cost_usd"] == 0.75
 
 
+async def test_work_that_a_tool_leaves_behind_outlives_the_run(journal):
+    run_is_over, tasks = asyncio.Event(), []
+
+    async def late(messages):
+        await run_is_over.wait()
+        return "Late."
+
+    async def leave() -> None:
+        tasks.append(asyncio.create_task(Loop(ScriptedLLM(late)).arun("Go on")))
+
+    await Loop(script(tool_call("leave"), "Done."), [leave], journal=journal).arun("Go")
+    run_is_over.set()
+
+    assert (await tasks[0]).answer == "Late."
+
+
 def test_history_bad_calls_and_a_typed_answer_come_back(journal):
     class Tide(BaseModel):
         height: float
