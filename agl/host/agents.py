@@ -96,7 +96,11 @@ class Agents:
             loop.plugins = kit.run_plugins
         # Only what runs again after a pause or a crash can take its child up again.
         resumable = site is not None and (site.tool is None or site.tool.idempotent)
-        start = loop._arun_as_child if resumable else loop.arun
+        start = (
+            loop._arun_as_child
+            if resumable and parent and parent.status == "running"
+            else loop.arun
+        )
         seen, began, outcome, cause = _FirstRun(), time.perf_counter(), "ok", ""
         try:
             with self.surroundings(kit):

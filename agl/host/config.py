@@ -138,6 +138,12 @@ _VARIABLES = {
         if key.name.startswith("temporal_")
     },
 }
+# What pasting from a page or a word processor leaves behind.
+_PASTED = {
+    r"\A\s*```": " Remove the ``` lines around it.",
+    "= *[“‘]": " It needs straight quotes.",
+    r"(?m)^[\w. -]*=? *\xa0": " It has no-break spaces. Type plain ones in their place.",
+}
 
 
 def load_config(home: Path) -> Config:
@@ -184,7 +190,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        cure = " It needs straight quotes." if re.search("= *[“‘]", text) else ""
+        cure = next((cure for sign, cure in _PASTED.items() if re.search(sign, text)), "")
         raise ConfigError(f"{path} is not valid TOML: {error}.{cure}") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply.") from None
@@ -204,6 +210,8 @@ def convert(table: Any, kind: type[T], source: object, name: str = "") -> T:
         problem, _, key = str(error).partition(" - at `$.")
         where = prefix + key.rstrip("`") if key else name
         hint = _choices(kind, key.rstrip("`"), table)
+        if re.match("Expected `(int|float|bool).*got `str`", problem):
+            hint = " Write it without quotes."
         raise ConfigError(f"{source}: {where}{': ' if where else ''}{problem}.{hint}") from None
 
 

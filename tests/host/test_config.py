@@ -26,7 +26,12 @@ def saved(data):
         ("[Agent]", "Did you mean 'agent'?"),
         ("[budget]\nturn_usd = -1", "budget.turn_usd: Expected"),
         ("[budget]\ndaily_usd = nan", "budget.daily_usd: Expected"),
-        ("[agent]\nmax_steps = '5'", "agent.max_steps: Expected `int`"),
+        (
+            "[agent]\nmax_steps = '5'",
+            "agent.max_steps: Expected `int`, got `str`. Write it without quotes.",
+        ),
+        ("```toml\n[agent]\n```", "Remove the ```"),
+        ("[agent]\nname =\xa0'a'", "no-break spaces"),
         ("[agent]\ntools = ['memroy']", "agent.tools has no 'memroy'. Did you mean 'memory'?"),
         (
             "[knowledge]\nembeddings = 'locl'",

@@ -1,5 +1,6 @@
 """Subagents, bare completions, and the gateway."""
 
+import asyncio
 import contextlib
 
 import pytest
@@ -117,6 +118,34 @@ async def test_subagents_that_delegate_for_ever_are_stopped(start):
     h = await start(delegate, config=SCOUT + 'tools = ["task"]\ndisallowed_tools = []')
 
     assert "nested 5 deep" in await h.host.invoke("go")
+
+
+@pytest.mark.parametrize("begins", ["during", "after"])
+async def test_work_that_a_tool_leaves_behind_outlives_its_turn(start, begins):
+    left, late, slow = [], Gate(), Gate("Late.")
+
+    async def later(work):
+        if begins == "after":
+            await late()
+        return await work
+
+    async def leave():
+        """Leave."""
+        jobs = sdk.complete("slow"), sdk.run_subagent("scout", "slow", description="")
+        left.extend(asyncio.create_task(later(job)) for job in jobs)
+        await (late if begins == "after" else slow).reached(2)
+
+    tools(leave)
+    h = await start(
+        tool_call("leave"),
+        lambda m: slow() if m[-1]["content"] == "slow" else "Done.",
+        config=SCOUT,
+    )
+    await h.host.invoke("go")
+
+    late.open(), slow.open()
+
+    assert await asyncio.gather(*left) == ["Late.", "Late."]
 
 
 async def test_a_completion_is_bare(start):
