@@ -306,7 +306,9 @@ def _parse(url: str) -> dict[str, Any]:
             "postgresql://user:password@host:5432/database, with %40 for @, %2F for / "
             "and %25 for % in the password."
         )
-    secrets.remember(str(options.get("password", "")))
+    if "password" in options:
+        secrets.remember(url)
+        secrets.remember(str(options["password"]))
     return options
 
 

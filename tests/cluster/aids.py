@@ -45,7 +45,6 @@ class Proxy:
     def __init__(self, port, tls=None):
         self.target, self.tls = port, tls
         self.connected = True
-        self.heard = bytearray()
         self._writers = []
 
     def __enter__(self):
@@ -87,5 +86,4 @@ class Proxy:
     async def _pump(self, reader, writer):
         with contextlib.closing(writer):
             while data := await reader.read(65536):
-                self.heard += data
                 writer.write(data)

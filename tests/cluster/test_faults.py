@@ -9,6 +9,7 @@ import trustme
 from agl import ConfigError, sdk
 from agl.cli import main
 from agl.host import Host, StoreError
+from agl.host.config import load_config
 from agl.testing import HostHarness
 from scripts.services import free_port
 from tests.cluster.aids import Proxy, until
@@ -104,10 +105,25 @@ async def test_without_temporal_a_database_takes_one_host(database_url, monkeypa
             await Host("b").__aenter__()
 
 
+async def test_embedded_hosts_share_a_commons_in_postgresql(database_url, monkeypatch):
+    monkeypatch.setenv("AGL_KNOWLEDGE_COMMONS", database_url)
+    async with HostHarness(home="a") as a, HostHarness(home="b") as b:
+        await a.host.knowledge.promote(await a.host.knowledge.add("Deploy on Tuesdays."))
+
+        assert [hit.chunk.tier for hit in await b.host.knowledge.search("deploy")] == ["commons"]
+
+
 async def test_temporal_also_runs_a_host_on_sqlite(temporal_address, monkeypatch):
     monkeypatch.setenv("AGL_TEMPORAL_ADDRESS", temporal_address)
     async with HostHarness(home="home") as harness:
         assert await harness.host.invoke("Hello.") == "Done."
+
+
+def test_the_documented_settings_are_valid():
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text("utf-8")
+    Path("agl.toml").write_text(page.partition("```toml")[2].partition("```")[0])
+
+    assert load_config(Path()).cluster.temporal_namespace == "agents"
 
 
 def test_a_worker_says_what_it_lacks(monkeypatch, capsys):

@@ -9,11 +9,22 @@ import httpx
 import pytest
 
 from agl.testing import ScriptedServer
-from scripts.services import Process
-from tests.services import uses_services
+from scripts import services
+from tests.services import _started, uses_services
 
 pytestmark = uses_services
 TOKEN = "a-token-for-this-test-0123456789"
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", pytest.skip), ("true", pytest.fail)])
+def test_a_missing_service_skips_a_test_except_in_ci(monkeypatch, tmp_path, ci, outcome):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CI", ci)
+    monkeypatch.setattr(services, "_INSTALLED", tmp_path / "services")
+    monkeypatch.setattr(services, "program", services.program.__wrapped__)
+
+    with pytest.raises(outcome.Exception, match=r"no temporal to run.*install micromamba"):
+        _started(services.Temporal).__enter__()
 
 
 @pytest.mark.timeout(300)
@@ -27,7 +38,7 @@ def test_it_serves_a_turn_and_ctrl_c_stops_everything(postgres):  # which skips 
             "AGL_TOKEN": TOKEN,
         }
         command = [sys.executable, "-m", "scripts.cluster", "--folder", folder]
-        with Process(command, Path("cluster.log"), env) as cluster:
+        with services.Process(command, Path("cluster.log"), env) as cluster:
             cluster.wait_for(lambda: "The cluster is ready" in cluster.output())
             turns = re.search(r"http://[\d.:]+", cluster.output())[0] + "/api/sessions/s/turns"
             with httpx.Client(headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False) as api:

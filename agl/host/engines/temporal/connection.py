@@ -1,5 +1,6 @@
 """Reaching Temporal: the address, namespace, TLS and API key of a home's settings."""
 
+import asyncio
 import functools
 import logging
 import re
@@ -40,7 +41,7 @@ async def connect(settings: ClusterSettings, home: Path) -> Client:
     address, namespace = f"{host}:{port or _DEFAULT_PORT}", settings.temporal_namespace
     tls = _tls(settings, home, implied=(scheme or "").lower() == "https")
     try:
-        client = await Client.connect(
+        connecting = Client.connect(
             address,
             namespace=namespace,
             api_key=settings.temporal_api_key or None,
@@ -50,9 +51,11 @@ async def connect(settings: ClusterSettings, home: Path) -> Client:
             grpc_compression=GrpcCompression.NONE,  # every message is a few ids
             runtime=_runtime(),
         )
+        # A port that accepts and then says nothing outlasts the client's own time-out.
+        client = await asyncio.wait_for(connecting, 2 * PATIENCE.total_seconds())
         request = DescribeNamespaceRequest(namespace=namespace)
         await client.workflow_service.describe_namespace(request, timeout=PATIENCE)
-    except (RPCError, RuntimeError, ValueError) as error:
+    except (RPCError, RuntimeError, TimeoutError, ValueError) as error:
         status = getattr(error, "status", None)
         if status == RPCStatusCode.NOT_FOUND:
             raise ConfigError(
@@ -69,7 +72,7 @@ async def connect(settings: ClusterSettings, home: Path) -> Client:
 def failure(address: str, error: BaseException) -> StoreError:
     """The client quotes its whole chain of causes. The last says what happened."""
     text = secrets.scrub(str(error))
-    causes = re.findall(r'(?:message|error): "?([^"}]+)', text)
+    causes = re.findall(r'(?:message|error): "?([^"{}]+)["}]', text)
     reason = causes[-1] if causes else text or "it did not answer in time"
     return StoreError(f"Cannot use Temporal at {address}: {one_line(reason, 200).rstrip('. ')}.")
 
