@@ -54,7 +54,7 @@ def command(
         raise ConfigError(f"No backup was made: {where}: {error.strerror}.") from error
     for note in (*notes, *_kept_elsewhere(home)):
         print(printable(note), file=sys.stderr)
-    print(printable(f"Wrote {target} ({count:,} files, {target.stat().st_size / 1e6:,.1f} MB)."))
+    print(printable(f"Wrote {target} ({count:,} files, {target.stat().st_size / 1e3:,.0f} kB)."))
 
 
 def _kept_elsewhere(home: Path) -> list[str]:

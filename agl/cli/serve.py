@@ -2,7 +2,7 @@
 
 import logging
 import math
-import sys
+import threading
 import webbrowser
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +11,6 @@ from cyclopts import Parameter
 
 from agl._base import settings, system
 from agl._base.text import printable
-from agl._base.threads import in_thread
 from agl.cli._address import announced, running_at
 from agl.cli._logs import LogFormat, LogLevel, log_turns, start_logging
 from agl.cli._signals import drain, stop_signals
@@ -62,21 +61,26 @@ async def command(
         if url := running_at(home):
             raise ConfigError(f"A server is running on {home} already, at {url}.") from None
         raise
-    with listener, stop_signals() as signals:
+    with listener:
         create_home(home)
         access = Access(home, address, None, allow_host)
         async with Host(home) as host, running.serve_on(host, listener, access) as server:
             log_turns(host)
-            with announced(home, server.url):
+            with stop_signals() as signals, announced(home, server.url):
                 log.info("Ready", extra={"url": server.url, "home": home, "model": host.llm.model})
                 if not is_loopback(address):
                     log.warning("Other machines can connect, over plain HTTP. Put TLS in front.")
                 print(printable(f"agl is ready. Open {server.link}"), flush=True)
-                if open_page and not await in_thread(webbrowser.open, server.link):
-                    print("Found no browser to start. Open the link in one.", file=sys.stderr)
+                if open_page:  # a browser's command may not return until it is closed
+                    threading.Thread(target=_open, args=[server.link], daemon=True).start()
                 await signals.first.wait()
                 await drain(host, signals, drain_s)
     log.info("Stopped")
+
+
+def _open(link: str) -> None:
+    if not webbrowser.open(link):
+        log.warning("Found no browser to start. Open the link in one.")
 
 
 def _port_setting(default: int) -> int:

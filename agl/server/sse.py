@@ -9,6 +9,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from agl._base import jsonio
+from agl.host import Unavailable
 
 PING_S = 15  # proxies drop a connection that stays silent
 
@@ -51,9 +52,10 @@ class EventStream(Response):
 
     async def _pump(self, send: Send) -> None:
         await _write(send, b"retry: 1000\n\n")
-        async with contextlib.aclosing(self._messages) as messages:
-            async for chunk in messages:
-                await _write(send, chunk)
+        with contextlib.suppress(Unavailable):  # the host has stopped; the reader will come back
+            async with contextlib.aclosing(self._messages) as messages:
+                async for chunk in messages:
+                    await _write(send, chunk)
 
 
 async def _wait(receive: Receive, send: Send) -> None:

@@ -34,6 +34,7 @@ async def test_only_health_and_the_card_need_no_token(tmp_path):
             headers = {"Authorization": f"Bearer {wrong}".encode()}
             refused = await stranger.get("/api/host", headers=headers)
             assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
+        assert (await stranger.head("/healthz")).status_code == 200
         in_query = await stranger.get("/api/host", params={"token": api.server.token})
 
     assert {("get", "/plugins/door/status"), ("get", "/healthz/status")} < set(routes)

@@ -7,12 +7,11 @@ import tracemalloc
 from pathlib import Path
 
 from agl import sdk
-from agl.host import StoreError
-from agl.server import following
+from agl.host import StoreError, feed
 from agl.server.gate import MAX_BODY
 from agl.store import SqliteDatabase
 from agl.testing import tool_call
-from tests.server.aids import GUARDED, serving, text_of, write_plugin
+from tests.server.aids import GUARDED, serving, text_of, until, write_plugin
 from tests.server.test_resources import SCOUT, STOCK
 
 TURNS = "/api/sessions/s/turns"
@@ -73,10 +72,13 @@ async def test_json_is_read_however_it_was_saved_or_labelled():
 
 
 async def test_while_the_store_is_down_requests_get_503_and_streams_wait(monkeypatch):
-    def fail(*_):
+    failed_reads = []
+
+    def fail(db, connection, sql, params):
+        failed_reads.append(params)
         raise StoreError("Cannot reach the store at db.internal.")
 
-    monkeypatch.setattr(following, "RETRY_S", 0.02)
+    monkeypatch.setattr(feed, "RECHECK_S", 0.02)
     send = {"message": {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "Hi"}]}}
     call = {"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": send}
     async with serving(tool_call("calc", expression="1"), "Back.", config=GUARDED) as api:
@@ -92,6 +94,7 @@ async def test_while_the_store_is_down_requests_get_503_and_streams_wait(monkeyp
                     await api.post(TURNS, json={"prompt": "Lost?"}),
                     await api.post("/a2a", json=call, headers={"A2A-Version": "1.0"}),
                 ]
+                await until(lambda: path.rpartition("/")[2] in str(failed_reads))
             await api.ok("POST", f"{path}/decisions", {"call_id": pending["id"], "approve": True})
             events = [event async for event in stream]
         assert len(await api.items("/api/runs")) == 1

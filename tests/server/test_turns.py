@@ -72,6 +72,7 @@ async def test_a_client_that_leaves_does_not_lose_its_turn(monkeypatch):
             async for line in response.aiter_lines():
                 if line == ": ping":
                     break
+        await until(lambda: api.llm.requests)
         assert (await api.ok("GET", f"{path}?wait_s=0.05"))["status"] == "running"
         go.set()
 

@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agl import ConfigError, Tool, ToolError, sdk, tool
+from agl._base import extras
 from agl.host import Registry
 
 
@@ -30,6 +31,8 @@ def register(registry: Registry) -> None:
     agents = registry.config["agents"]
     if not isinstance(agents, Mapping):
         raise ConfigError("plugins.a2a.agents must be tables, as in [plugins.a2a.agents.billing].")
+    if agents:
+        extras.require("server", "Calling an A2A agent", "a2a")
     for name, table in agents.items():
         registry.register_tool(_tool_for(_checked(name, table)))
 

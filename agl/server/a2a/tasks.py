@@ -12,7 +12,6 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from agl._base import jsonio
 from agl.host import Host, Turn, TurnEvent, TurnRecord
-from agl.server.following import follow
 
 Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
 
@@ -52,7 +51,7 @@ async def updates(
     if last.finished_at is not None:
         return
     sent: list[str] = []
-    async with contextlib.aclosing(follow(turn)) as events:
+    async with contextlib.aclosing(turn.events()) as events:
         async for event in events:
             if event.kind == "text":
                 piece = _answer(event.data["text"])

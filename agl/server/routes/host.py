@@ -95,6 +95,7 @@ class Switch(Body):
     enabled: bool
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz", openapi_extra={"security": [{}]})
 async def check_health(host: Hosted) -> Health:
     """503 while the host drains, or a service that it needs is down. It needs no token."""

@@ -11,7 +11,6 @@ from pydantic import Field
 from agl.host import Host, NotFound
 from agl.host import Turn as LiveTurn
 from agl.server import sse
-from agl.server.following import follow
 from agl.server.routes.common import (
     ONE_LINE,
     Body,
@@ -203,7 +202,7 @@ async def stream_turn(
                 return Response(status_code=204)  # or an EventSource would come back for ever
 
     async def messages() -> AsyncGenerator[bytes]:
-        async with contextlib.aclosing(follow(turn, after)) as events:
+        async with contextlib.aclosing(turn.events(after)) as events:
             async for event in events:
                 yield sse.message(event, event.seq)
 
