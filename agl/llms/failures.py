@@ -13,9 +13,12 @@ from agl.llms.endpoint import Endpoint
 
 _TRANSIENT_STATUS = {408, 409, 425, 429}
 _TRANSIENT_CODE = re.compile(
-    r"overload|server_error|api_error|rate_limit|timeout|unavailable|internal|resource_exhausted"
+    r"overload|server.error|api_error|rate.limit|too.many.requests|timeout|unavailable|internal"
+    r"|resource_exhausted"
 )
-_NO_QUOTA = re.compile(r"insufficient_quota|billing|credit balance|exceeded your current quota")
+_NO_QUOTA_CODE = re.compile(r"insufficient_quota|billing")
+_NO_QUOTA = re.compile(r"insufficient_quota|credit balance|exceeded your current quota")
+_NAMES_A_WAIT = re.compile(r"(try again|retry) in \d")  # a quota for each minute soon comes back
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window|limit)|maximum context|(prompt|input) is too long"
     r"|request_too_large|input token count.*exceeds"
@@ -44,15 +47,18 @@ def from_payload(endpoint: Endpoint, payload: Any, http_status: int = 200) -> LL
     status = http_status
     if status == 200:
         status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), 200)
-    words = f"{' '.join(map(str, codes))} {message[:2000]}".lower()
+    labels = " ".join(map(str, codes)).lower()
+    words = f"{labels} {message[:2000].lower()}"
     kind, transient = LLMError, False
-    if _NO_QUOTA.search(words):
+    if _NO_QUOTA_CODE.search(labels) or (
+        _NO_QUOTA.search(words) and not _NAMES_A_WAIT.search(words)
+    ):
         cure = "Add credit or raise the quota with the provider."
     elif status != 429 and (status == 413 or _OVERFLOW.search(words)):
         kind, cure = ContextOverflow, "The context overflowed: add Compact(), or shorten the task."
     else:
         transient = status in _TRANSIENT_STATUS or (status >= 500 and status != 501)
-        transient |= status == 200 and bool(_TRANSIENT_CODE.search(str(codes).lower()))
+        transient |= status == 200 and bool(_TRANSIENT_CODE.search(labels if code else words))
         cure = _cure(endpoint, status, isinstance(payload, str))
     head = f"answered HTTP {http_status}" if http_status != 200 else "reported an error"
     label = ", ".join(filter(None, (code, str(fields.get("param") or ""))))

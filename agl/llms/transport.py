@@ -19,6 +19,7 @@ from agl._base.text import one_line, well_formed
 from agl.errors import LLMError
 from agl.llms import connections, failures, sse
 from agl.llms.endpoint import Endpoint
+from agl.llms.wire import Assembler
 from agl.llms.wire.draft import Draft, ErrorPayload
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -49,29 +50,36 @@ class Transport:
         """Send a request and read its whole reply. Every failure is an `LLMError`."""
         session = await connections.session()
         data = body if len(body) < _LARGE_BODY_BYTES else io.BytesIO(body)
+        stream = None
         try:
-            async with (
-                asyncio.timeout(self._timeout_s) as deadline,
-                session.post(data=data, **self._options) as response,
-            ):
-                payload = await self._read(response, bool(fields.get("stream")), deadline, on_text)
+            try:
+                async with (
+                    asyncio.timeout(self._timeout_s) as deadline,
+                    session.post(data=data, **self._options) as response,
+                ):
+                    head = await self._head(response)
+                    if _is_stream(response, fields, head):
+                        stream = self.endpoint.wire.Stream()
+                        await self._feed(stream, response.content, head, deadline, on_text)
+                    else:
+                        payload = await self._read_plain(response, head)
+            except (aiohttp.ClientError, OSError) as error:
+                # A reply that has said it is finished is whole, however its connection ends.
+                if stream is None or (payload := self._whole(stream)) is None:
+                    raise self._broken(error) from None
+            else:
+                if stream and (payload := self._whole(stream)) is None:
+                    raise self._cut_short()
             draft = self._parse(payload, fields)
         except ErrorPayload as error:
             raise failures.from_payload(self.endpoint, error.payload) from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise self._broken(error) from None
         if draft.usage and (cost := response.headers.get("x-litellm-response-cost")):
             with contextlib.suppress(ValueError):
                 draft.usage.cost_usd = max(0.0, float(cost))
         return draft
 
-    async def _read(
-        self,
-        response: aiohttp.ClientResponse,
-        asked_for_stream: bool,
-        deadline: asyncio.Timeout,
-        on_text: OnText,
-    ) -> Any:
+    async def _head(self, response: aiohttp.ClientResponse) -> bytes:
+        """Enough of a successful reply to tell what kind it is."""
         content = response.content
         if not 200 <= response.status < 300:
             body = await _up_to(_MAX_ERROR_BYTES, content, b"")
@@ -79,9 +87,10 @@ class Transport:
         head = b""
         while len(head) < 8 and (more := await content.readany()):
             head = (head + more).removeprefix(codecs.BOM_UTF8).lstrip()
-        streams = asked_for_stream or "event-stream" in response.headers.get("Content-Type", "")
-        if streams and not head.startswith((b"{", b"[", b"<")):
-            return await self._read_stream(content, head, deadline, on_text)
+        return head
+
+    async def _read_plain(self, response: aiohttp.ClientResponse, head: bytes) -> Any:
+        content = response.content
         body = head if content.at_eof() else await _up_to(MAX_REPLY_BYTES, content, head)
         if len(body) > MAX_REPLY_BYTES:
             raise self._too_large("a reply", MAX_REPLY_BYTES)
@@ -92,14 +101,15 @@ class Transport:
                 raise self._unreadable(error) from None
             raise failures.from_response(self.endpoint, 200, response.headers, body) from None
 
-    async def _read_stream(
+    async def _feed(
         self,
+        stream: Assembler,
         content: aiohttp.StreamReader,
         chunk: bytes,
         deadline: asyncio.Timeout,
         on_text: OnText,
-    ) -> Any:
-        events, stream = sse.Events(), self.endpoint.wire.Stream()
+    ) -> None:
+        events = sse.Events()
         clock, total, last = asyncio.get_running_loop().time, 0, False
         extended_at, slack_s = clock(), self._timeout_s / 50
         try:
@@ -119,18 +129,18 @@ class Transport:
         except sse.EventTooLarge:
             raise self._too_large("a stream event", sse.MAX_EVENT_BYTES) from None
         except _MALFORMED as error:
-            raise (self._cut_short() if last else self._unreadable(error)) from None
+            if not last:  # else it is a torn last event, and what came before it decides
+                raise self._unreadable(error) from None
         deadline.reschedule(None)
         if not content.is_eof():  # reaching the end lets the connection be used again
             with contextlib.suppress(aiohttp.ClientError, OSError):
                 await asyncio.wait_for(content.readany(), _TAIL_WAIT_S)
+
+    def _whole(self, stream: Assembler) -> Any:
         try:
-            body = jsonio.mended(_shallow(stream.body()))
+            return jsonio.mended(_shallow(stream.body()))
         except _MALFORMED as error:
             raise self._unreadable(error) from None
-        if body is None:
-            raise self._cut_short()
-        return body
 
     def _parse(self, payload: Any, fields: dict[str, Any]) -> Draft:
         first = payload[0] if isinstance(payload, list) and payload else payload
@@ -188,6 +198,11 @@ class Transport:
 
     def _safe(self, text: str) -> str:
         return one_line(failures.without_key(self.endpoint, text), 200)
+
+
+def _is_stream(response: aiohttp.ClientResponse, fields: dict[str, Any], head: bytes) -> bool:
+    expected = fields.get("stream") or "event-stream" in response.headers.get("Content-Type", "")
+    return bool(expected) and not head.startswith((b"{", b"[", b"<"))
 
 
 def _shallow(payload: Any, source: bytes | None = None) -> Any:

@@ -11,6 +11,7 @@ import pytest
 from agl import ContextOverflow, Image, Loop, Reply, Usage, tool
 from agl.llms import client, sse, transport
 from agl.testing import Raw, ScriptedServer, tool_call
+from agl.testing.wire import plain
 from tests.llms.wires import Wire, said
 
 PNG = Image.from_bytes(b"\x89PNG\r\n\x1a\nabc")
@@ -71,8 +72,8 @@ def test_arguments_whose_meaning_is_clear_are_accepted(wire, echo, given, meant)
 @pytest.mark.parametrize("finish", ["tools", "stop", "length"])
 @pytest.mark.parametrize(
     "given",
-    ['{"path":"a.txt","text":"hel', '{"n":1}{"n":2}', "[1]", '{"n":1,"n":2}', '{"n":' * 5000],
-    ids=["cut", "glued", "a list", "two values", "too deep"],
+    ['{"path":"a.txt","text":"hel', '{"n":1}{"n":2}', "[1]", 0, '{"n":1,"n":2}', '{"n":' * 5000],
+    ids=["cut", "glued", "a list", "a number", "two values", "too deep"],
 )
 def test_no_tool_runs_on_a_guess(wire, echo, given, finish):
     reply = wire.calling(("a", "echo", given), finish=finish)
@@ -405,3 +406,60 @@ def test_one_connection_serves_every_step_and_run(wire, echo):
         assert [loop.run("Go.").answer for _ in range(2)] == ["one", "two"]
 
     assert len({request.connection for request in server.requests}) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "retried"),
+    [
+        (429, {"code": "rate_limit_exceeded", "message": "Upgrade at /settings/billing"}, True),
+        (429, {"message": "You exceeded your current quota. Please retry in 2.5s."}, True),
+        (429, {"message": "RateLimitError: You exceeded your current quota."}, False),
+        (429, {"code": "billing_not_active", "message": "Try again in 3 days."}, False),
+        (200, {"code": "too_many_requests", "message": "Slow down."}, True),
+        (200, "Overloaded", True),
+        (200, {"code": "invalid_prompt", "message": "It names an internal tool."}, False),
+    ],
+)
+def test_a_limit_that_passes_is_told_from_one_that_stays(wire, status, error, retried):
+    assert wire.run(Raw({"error": error}, status), "hi")[0].passed is retried
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
+@pytest.mark.parametrize("then", ["end", "drop", "hang"])
+def test_a_finished_reply_is_kept_however_its_stream_ends(api, then):
+    wire = Wire(api, stream=True)
+    *whole, last = wire.events(said("all of it"))
+    torn = Raw([*whole, last[:10], 0.5], then=then)
+
+    result, requests = wire.run(lambda _: torn, timeout=1 if then == "hang" else 30)
+
+    assert (result.answer, result.run.usage()["total_tokens"]) == ("all of it", 15)
+    assert result.passed and len(requests) == 1
+
+
+@pytest.mark.parametrize(
+    "filler", [b"event: ping\ndata: ping", b"data: : keep-alive", b"data: null"]
+)
+def test_a_gateways_filler_events_are_skipped(api, filler):
+    wire = Wire(api, stream=True)
+    padded = [event + filler + b"\n\n" for event in wire.events(said("all of it"))]
+
+    assert wire.run(Raw(padded))[0].answer == "all of it"
+
+
+@pytest.mark.parametrize("nothing", [0, None])
+def test_a_reply_whose_tokens_were_not_counted_has_an_unknown_cost(api, nothing):
+    names = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
+    usage = dict.fromkeys(names, nothing) | {"cost": None}
+
+    result, _ = Wire(api, False).run(Raw(plain(api, said("hi"), "m") | {"usage": usage}))
+
+    assert (result.passed, result.run.usage()["cost_usd"]) == (True, None)
+
+
+def test_a_filtered_reply_with_no_message_is_a_refusal():
+    result, _ = Wire("chat", False).run(
+        Raw({"choices": [{"finish_reason": "content_filter"}]}), "hi"
+    )
+
+    assert (result.answer, result.run.fails) == ("hi", 1)

@@ -14,9 +14,11 @@ from agl.llms.wire.draft import (
     besides,
     blocks,
     count,
+    is_filler,
     reported_cost,
     token_limit,
     update_usage,
+    was_counted,
 )
 from agl.run import Usage
 
@@ -154,7 +156,7 @@ def parse(body: Block, request: Block) -> Draft:
             draft.reasoning += block.get("thinking") or ""
             continue
         draft.needs_layout |= bool(extra)
-    if usage := body.get("usage"):
+    if was_counted(usage := body.get("usage") or {}, "input_tokens", "output_tokens"):
         read = count(usage, "cache_read_input_tokens")
         written = count(usage, "cache_creation_input_tokens")
         draft.long_cache_write_tokens = count(usage, "cache_creation", "ephemeral_1h_input_tokens")
@@ -220,7 +222,7 @@ class Stream:
         try:
             data = _decode_event(event)
         except (msgspec.DecodeError, UnicodeError):
-            if event.strip() == b"[DONE]":
+            if is_filler(event):
                 return None
             data = msgspec.convert(jsonio.decode(event, mend=False), _Event, strict=False)
         kind, delta = data.type, data.delta or {}

@@ -15,9 +15,11 @@ from agl.llms.wire.draft import (
     besides,
     blocks,
     count,
+    is_filler,
     reported_cost,
     token_limit,
     update_usage,
+    was_counted,
 )
 from agl.run import Usage
 
@@ -94,7 +96,8 @@ def parse(body: Block, request: Block) -> Draft:
     if choice.get("error") or reason in _BROKEN_OFF:
         error = {"code": "server_error", "message": f"the server broke off its reply ({reason})"}
         raise ErrorPayload({"error": choice.get("error") or error})
-    message, draft = choice["message"], Draft()
+    # A filtered reply may have a reason and no message.
+    message, draft = (choice.get("message") or {}) if reason else choice["message"], Draft()
     draft.finish = _FINISH.get(reason, "stop")
     if refusal := message.get("refusal"):
         draft.finish = "refusal"
@@ -107,8 +110,7 @@ def parse(body: Block, request: Block) -> Draft:
     draft.fields = besides(message, *_NOT_SENT_BACK)
     if isinstance(thought := message.get("reasoning_content") or message.get("reasoning"), str):
         draft.reasoning = thought
-    usage = body.get("usage")
-    if usage and (usage.get("prompt_tokens") or usage.get("completion_tokens") or "cost" in usage):
+    if was_counted(usage := body.get("usage") or {}, "prompt_tokens", "completion_tokens"):
         draft.usage = _usage(usage)
     return draft
 
@@ -178,6 +180,8 @@ class Stream:
             if event.strip() == b"[DONE]":
                 self.ended = True
                 return ""
+            if is_filler(event):
+                return None
             chunk = msgspec.convert(jsonio.decode(event, mend=False), _Chunk, strict=False)
         if chunk.error or chunk.type == "error":
             raise ErrorPayload(jsonio.decode(event))
@@ -245,7 +249,7 @@ class _Calls:
         function = piece.get("function") or {}
         if (name := function.get("name")) and name != call["name"]:
             call["name"] = name if name.startswith(call["name"]) else call["name"] + name
-        if arguments := function.get("arguments"):
+        if (arguments := function.get("arguments")) or arguments not in (None, "", {}):
             text = arguments if isinstance(arguments, str) else jsonio.encode(arguments).decode()
             call["pieces"].append(text)
         for key in piece.keys() - {"index", "id", "type", "function"}:

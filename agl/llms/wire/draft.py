@@ -5,6 +5,7 @@ What a provider needs returned (reasoning, signatures, item ids) rides on the me
 the arguments, so an edit to the message is what gets sent. It goes only to its origin.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,10 @@ from agl.run import ToolCall, Usage
 
 STATE = "provider_state"
 Block = dict[str, Any]
+# What gateways put in an event's data when they have nothing to say.
+is_filler = re.compile(
+    rb"\W{0,4}(null|ping|keep.?alive|heartbeat|DONE)\W*", re.IGNORECASE
+).fullmatch
 
 
 class ErrorPayload(Exception):
@@ -95,6 +100,11 @@ def count(source: Any, *path: str) -> int:
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return max(0, int(source)) if isinstance(source, int | float) else 0
+
+
+def was_counted(usage: Block, prompt: str, completion: str) -> bool:
+    """Servers that do not count send zeros or nulls, which must not read as a free call."""
+    return bool(usage.get(prompt) or usage.get(completion)) or reported_cost(usage) is not None
 
 
 def reported_cost(usage: Block) -> float | None:

@@ -13,9 +13,11 @@ from agl.llms.wire.draft import (
     besides,
     blocks,
     count,
+    is_filler,
     reported_cost,
     token_limit,
     update_usage,
+    was_counted,
 )
 from agl.run import Usage
 
@@ -103,9 +105,9 @@ def parse(body: Block, request: Block) -> Draft:
     if (status := body.get("status")) in ("failed", "cancelled", "in_progress", "queued"):
         raise ErrorPayload({"error": {"code": "server_error", "message": f"response {status}"}})
     draft = Draft()
-    for item in body["output"]:
+    for item in body["output"] or ():
         _read_item(item, draft)
-    if usage := body.get("usage"):
+    if was_counted(usage := body.get("usage") or {}, "input_tokens", "output_tokens"):
         draft.usage = Usage(
             prompt_tokens=count(usage, "input_tokens"),
             completion_tokens=count(usage, "output_tokens"),
@@ -187,7 +189,7 @@ class Stream:
         try:
             data = _decode_event(event)
         except (msgspec.DecodeError, UnicodeError):
-            if event.strip() == b"[DONE]":
+            if is_filler(event):
                 return None
             data = msgspec.convert(jsonio.decode(event, mend=False), _Event, strict=False)
         kind = data.type
