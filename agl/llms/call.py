@@ -128,10 +128,14 @@ async def aside(call: Call) -> Reply:
     """Make a call that is not a step of a journaled loop, on behalf of the current run."""
     run = call.run = call.run or current_run.get()
     if run is None or not (run._replaying or any(r._tape for r in run._lineage())):
-        return await complete(call)
-    from agl.journal.asides import recorded_aside
+        reply = await complete(call)
+    else:
+        from agl.journal.asides import recorded_aside
 
-    return await recorded_aside(run, call)
+        reply = await recorded_aside(run, call)
+    if call.overdraft and call.purpose and reply.usage.cost_usd is None:
+        raise call.overdraft  # no later call would be refused for it
+    return reply
 
 
 async def complete(call: Call, keep: Callable[[Reply], Awaitable[None]] | None = None) -> Reply:
@@ -142,9 +146,10 @@ async def complete(call: Call, keep: Callable[[Reply], Awaitable[None]] | None =
         gates.append(Ticket(_process_purse(cap), call))
     async with contextlib.AsyncExitStack() as stack:
         for gate in gates:
-            await stack.enter_async_context(gate)
+            if gate is not None:
+                await stack.enter_async_context(gate)
         began = time.perf_counter()
-        reply = await _send(call)
+        reply = await send(call.llm, call)
         usage = call.usage = reply.usage
         usage.ms, usage.purpose = usage.ms or elapsed_ms(began), call.purpose
         if run:
@@ -164,8 +169,8 @@ def _process_purse(cap: str) -> Purse:
     return _process_purses[cap]
 
 
-async def _send(call: Call) -> Reply:
-    llm: Any = call.llm
+async def send(llm: Any, call: Call) -> Reply:
+    """Put `call` to any kind of model. Nothing is counted here."""
     method = getattr(llm, "achat", None) or llm.chat
     if isinstance(llm, Model):  # a subclass may have put its own `chat` or `achat` in front
         own = (getattr(method, "__func__", None), getattr(llm.chat, "__func__", None))

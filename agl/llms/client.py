@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 from agl._base import secrets, settings
 from agl._base.threads import in_thread
 from agl.errors import ConfigError, LLMError
-from agl.llms.call import Call, Model
+from agl.llms.call import Call, ChatModel, Model, checked, send
 from agl.llms.endpoint import Endpoint, checked_api, model_for, remote_endpoint
 from agl.llms.prices import Rates, given_rates, listed_rates
 from agl.llms.reply import Reply
@@ -28,6 +28,7 @@ _NOT_ACCEPTED = re.compile(
     r"|same time|both|invalid schema",
     re.IGNORECASE,
 )
+_CARRIES_A_KEY = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
 
 
@@ -61,14 +62,14 @@ class LLM(Model):
         price: Sequence[float] | None = None,
         timeout: float = 300.0,
         max_retries: int = 3,
-        fallbacks: Sequence[Model] = (),
+        fallbacks: Sequence[ChatModel] = (),
         headers: dict[str, str] | None = None,
         **params: Any,
     ) -> None:
-        if not timeout > 0 or max_retries < 0:
+        if not (timeout and timeout > 0) or max_retries < 0:
             raise ConfigError("timeout= must be above 0 seconds, and max_retries= 0 or more.")
-        if not all(isinstance(fallback, Model) for fallback in fallbacks):
-            raise ConfigError('fallbacks= takes models, as in fallbacks=[LLM("other-model")].')
+        if not isinstance(fallbacks, list | tuple):
+            raise ConfigError('fallbacks= takes a list, as in fallbacks=[LLM("other-model")].')
         name = model_for(role, model, base_url, api_key)
         self._arguments: dict[str, Any] = {
             "model": name,
@@ -95,9 +96,12 @@ class LLM(Model):
         self.stream = stream
         self.timeout = timeout
         self.max_retries = max_retries
-        self.fallbacks = list(fallbacks)
+        self.fallbacks: list[ChatModel] = [checked(fallback) for fallback in fallbacks]
         self.params = params
         self._headers = headers or {}
+        for header, value in self._headers.items():
+            if _CARRIES_A_KEY.search(header):
+                secrets.remember(value.strip().rpartition(" ")[2])  # without a scheme, like Bearer
         self._price = None if price is None else given_rates(price)
         self._process_cap = settings.file_values().get("AGL_BUDGET_USD")
         self._may_switch_api = api is None
@@ -143,7 +147,9 @@ class LLM(Model):
             for fallback in self.fallbacks:
                 call.start_over("fallback", model=failed, to=fallback.model, error=str(failure))
                 try:
-                    return await fallback._send(call)
+                    reply = await send(fallback, call)
+                    reply.model = reply.model or fallback.model
+                    return reply
                 except LLMError as next_error:
                     failed, failure = fallback.model, next_error
             raise failure from None
@@ -208,10 +214,10 @@ class LLM(Model):
 
     def _adapt(self, endpoint: Endpoint, fields: dict[str, Any], error: LLMError) -> bool:
         """Learn from a refused request. True if the next one will differ."""
-        if error.status not in (400, 422):
+        if error.status not in (400, 404, 422):
             return False
         said = str(error)
-        if endpoint.api == "chat" and self._may_switch_api and "/v1/responses" in said:
+        if endpoint.api == "chat" and self._may_switch_api and "v1/responses" in said:
             if self._endpoint is endpoint:
                 self._endpoint = dataclasses.replace(endpoint, api="responses")
                 warnings.warn(

@@ -131,7 +131,8 @@ def test_an_azure_resource_needs_only_its_address(monkeypatch):
         ({"api_key": "two words"}, "holds a space"),
         ({"price": 3}, "dollars per million"),
         ({"timeout": 0}, "above 0"),
-        ({"fallbacks": ["other"]}, "takes models"),
+        ({"fallbacks": ["other"]}, "Pass LLM"),
+        ({"fallbacks": "other"}, "takes a list"),
     ],
 )
 def test_a_wrong_argument_says_what_is_right(arguments, words):
@@ -225,3 +226,31 @@ def test_a_private_authority_is_trusted_once_the_environment_names_it(monkeypatc
             server.llm().chat(HI)
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
         assert server.llm().chat(HI).text == "hi"
+
+
+def test_a_key_in_a_header_stays_out_of_errors():
+    token = "gateway-0123456789"
+    with ScriptedServer(Raw({"error": f"no such token: {token}"}, 401)) as server:
+        result = Loop(server.llm(headers={"Authorization": f"Bearer {token}"})).run("Go.")
+
+    assert "no such token: [key]" in str(result.error)
+
+
+def test_a_model_that_only_responses_serves_is_switched_to_it():
+    missing = Raw({"error": {"message": "This model is only supported in v1/responses."}}, 404)
+    with ScriptedServer(missing, "hi") as server, pytest.warns(UserWarning, match="switched"):
+        assert server.llm().chat(HI).text == "hi"
+
+
+def test_a_stand_in_can_be_a_fallback():
+    class Spare:
+        model = "spare"
+
+        def chat(self, messages, tools=None):
+            return "from the spare"
+
+    with ScriptedServer(Raw(status=401)) as server:
+        events = list(Loop(server.llm(fallbacks=[Spare()])).stream("Go."))
+
+    assert "".join(event.text for event in events) == "from the spare"
+    assert [event.model for event in events if event.kind == "llm"] == ["spare"]
