@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agl._base.text import one_line
@@ -12,7 +12,7 @@ from agl.errors import ConfigError
 from agl.llms.call import Call, ChatModel, aside, checked
 from agl.llms.client import LLM
 from agl.run import Run, Verdict
-from agl.steps.evaluate import Evaluator, as_verdict, verdict_of
+from agl.steps.evaluate import Evaluator, as_verdict, usable, verdict_of
 
 __all__ = ["all_of", "check", "judge"]
 
@@ -22,6 +22,7 @@ _JUDGE = (
     '{"passed": true or false, "feedback": "what to fix, in a sentence or two", "score": 0 to 1}'
 )
 _MAX_OBJECTS_TRIED = 200
+_SAYS_NO = re.compile(r'"passed"\s*:\s*"?false', re.IGNORECASE)
 
 
 class _Evaluator:
@@ -60,7 +61,10 @@ def judge(rubric: str, llm: ChatModel | None = None) -> _Evaluator:
         task = f"<task>\n{run.task}\n</task>\n\n" if run else ""
         case = f"Rubric: {rubric}\n\n{task}<answer>\n{answer}\n</answer>"
         messages = [{"role": "system", "content": _JUDGE}, {"role": "user", "content": case}]
-        return _read_verdict((await aside(Call(model, messages, purpose="judge"))).text)
+        reply = await aside(call := Call(model, messages, purpose="judge"))
+        if call.overdraft and call.run:  # as after a step, since no other call may follow
+            raise call.overdraft
+        return _read_verdict(reply.text)
 
     return _Evaluator(evaluate)
 
@@ -69,6 +73,8 @@ def all_of(*evaluators: Evaluator) -> _Evaluator:
     """Passes if every one does. They run in order up to the first fail, so put judges last."""
     if not evaluators:
         raise ConfigError("all_of() needs at least one evaluator.")
+    for evaluator in evaluators:
+        usable(evaluator)
 
     async def evaluate(answer: str, run: Run) -> Verdict:
         scores = []
@@ -92,8 +98,10 @@ def _required_arguments(fn: Callable[..., Any]) -> int:
 
 def _read_verdict(text: str) -> Verdict:
     """A judge may quote a verdict that the answer planted, so all that it wrote must agree."""
-    found = [value for value in _objects(text) if "passed" in value]
-    if not found:
+    objects, rest = _split(text)
+    found = [value for value in objects if "passed" in value]
+    # A verdict that is cut off or broken may still hold a whole object, for a part that passed.
+    if not found or _SAYS_NO.search(rest):
         return as_verdict(f"The judge gave no readable verdict: {one_line(text, 200)}")
     given = next((value for value in found if value["passed"] is not True), found[-1])
     score = given.get("score") if type(given.get("score")) in (int, float) else None
@@ -101,12 +109,17 @@ def _read_verdict(text: str) -> Verdict:
     return as_verdict({"passed": passed, "feedback": given.get("feedback"), "score": score})
 
 
-def _objects(text: str) -> Iterator[dict[str, Any]]:
+def _split(text: str) -> tuple[list[dict[str, Any]], str]:
+    """The whole JSON objects in `text`, and what is left around them."""
     decoder, end = json.JSONDecoder(strict=False), 0
+    objects, rest = [], []
     for _, opening in zip(range(_MAX_OBJECTS_TRIED), re.finditer(r'\{\s*"', text), strict=False):
         if opening.start() >= end:
             try:
-                value, end = decoder.raw_decode(text, opening.start())
+                value, after = decoder.raw_decode(text, opening.start())
             except (ValueError, RecursionError):
                 continue
-            yield value
+            objects.append(value)
+            rest.append(text[end : opening.start()])
+            end = after
+    return objects, "".join(rest) + text[end:]

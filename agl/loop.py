@@ -20,7 +20,7 @@ from agl.llms.call import ChatModel, checked
 from agl.run import Result, Run, Status
 from agl.runner import new_run, supervise
 from agl.steps.act import act
-from agl.steps.evaluate import Evaluator, evaluate, review
+from agl.steps.evaluate import Evaluator, evaluate, review, usable
 from agl.steps.life import Brief, LoopLife
 from agl.steps.subagent import answer_of
 from agl.steps.think import gather_tools, prompt_additions, think
@@ -69,7 +69,7 @@ class Loop:
     ) -> None:
         self.llm: ChatModel = checked(llm)
         self.tools = tools if isinstance(tools, Toolbox) else Toolbox(tools)
-        self.evaluate = evaluate
+        self.evaluate = usable(evaluate)
         self.plugins = plugins if isinstance(plugins, Plugins) else Plugins(plugins)
         self.system = system
         self.name = name

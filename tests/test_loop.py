@@ -300,3 +300,48 @@ Loop(LLM("m"), [calc, read_file], plugins=default_plugins())
 print(*{"aiohttp", "pydantic", "rich", "genai_prices", "numpy", "pypdf", "yaml"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '{"passed": false, "parts": [{"name": "tone", "passed": true}, {"na',
+        '{"passed": false, "feedback": "it says "hi"", "parts": [{"passed": true}]}',
+        '{"parts": [{"passed": true}], "passed": False}',
+    ],
+)
+def test_a_part_of_a_broken_verdict_does_not_pass_for_the_whole(reply):
+    assert not judge("Is it right?", ScriptedLLM(reply))("42")["passed"]
+
+
+def test_a_whole_verdict_outranks_its_parts():
+    reply = '{"passed": true, "parts": [{"name": "optional", "passed": false}]}'
+
+    assert judge("Is it right?", ScriptedLLM(reply))("42")["passed"]
+
+
+@pytest.mark.parametrize("passed", [True, False])
+@pytest.mark.parametrize(
+    "shape", [lambda *pair: pair, lambda p, f: SimpleNamespace(passed=p, feedback=f)]
+)
+def test_a_pair_or_a_record_is_read_and_not_taken_for_true(shape, passed):
+    verdict = check(lambda _: shape(passed, "why"))("42")
+
+    assert verdict == {"passed": passed, "feedback": "why", "score": float(passed)}
+
+
+@pytest.mark.parametrize("evaluator", [lambda answer: True, "Is it right?", [digits]])
+def test_what_cannot_evaluate_is_refused_before_any_call(evaluator):
+    with pytest.raises(ConfigError, match=r"check\(fn\)"):
+        Loop(ScriptedLLM(), evaluate=evaluator)
+
+
+def test_parsed_is_never_that_of_an_earlier_answer():
+    loop = Loop(ScriptedLLM("1", ""), output_type=int, evaluate=check(lambda _: False), max_fails=1)
+
+    assert loop.run("Go.").parsed is None
+
+
+def test_a_script_given_as_one_list_is_refused():
+    with pytest.raises(ConfigError, match="replies"):
+        ScriptedLLM(["one", "two"])

@@ -1,10 +1,12 @@
 """The two gates before an answer is final: the evaluator's verdict, then the stop hooks."""
 
+import contextlib
+import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from agl._base.threads import call_off_loop
-from agl.errors import BudgetExceeded, JournalError
+from agl.errors import BudgetExceeded, ConfigError, JournalError
 from agl.journal.replay import Diverged
 from agl.llms.reply import Reply
 from agl.run import Run, Verdict
@@ -26,12 +28,30 @@ def as_verdict(outcome: Any) -> Verdict:
     """A verdict from what an evaluator returned. Text is feedback, and never a pass."""
     if isinstance(outcome, str):
         outcome = {"passed": False, "feedback": outcome}
+    elif isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[0], bool):
+        outcome = {"passed": outcome[0], "feedback": outcome[1]}  # `(False, "why")` is true
+    elif hasattr(outcome, "passed"):  # and so is any record
+        outcome = {key: getattr(outcome, key, None) for key in ("passed", "feedback", "score")}
     given = dict(outcome) if isinstance(outcome, Mapping) else {"passed": outcome}
     passed = not isinstance(given.get("passed"), str) and bool(given.get("passed"))
     feedback = str(given.get("feedback") or ("" if passed else "The answer failed its check."))
     score = given.get("score")
     score = float(passed) if score is None else score
     return given | {"passed": passed, "feedback": feedback, "score": score}
+
+
+def usable(evaluator: Evaluator | None) -> Evaluator | None:
+    """`evaluator`, unless it would fail once an answer had been paid for."""
+    try:
+        with contextlib.suppress(ValueError):  # a built-in with no signature
+            if evaluator is not None and not hasattr(evaluator, "acall"):
+                inspect.signature(evaluator, follow_wrapped=False).bind("answer", "run")
+    except TypeError:
+        raise ConfigError(
+            "An evaluator is a function of (answer, run). For a function of the answer alone use "
+            "check(fn), for a rubric judge(text), and for several all_of(a, b)."
+        ) from None
+    return evaluator
 
 
 async def verdict_of(evaluator: Evaluator, answer: str, run: Run) -> Verdict:
@@ -43,8 +63,8 @@ async def evaluate(
 ) -> Verdict:
     """Judge an answer. One that is cut off, refused, empty or not of the output type fails."""
     problem = _UNFIT.get(reply.finish) or ("" if reply.text.strip() else "The reply was empty.")
-    if output and not problem:
-        run._parsed, problem = output.parse(reply.text)
+    if output:
+        run._parsed, problem = (None, problem) if problem else output.parse(reply.text)
     tape, key = run._tape, f"verdict:{run.step}"
     if tape and key in tape and not run._replaying:
         recorded: Verdict = tape.get(key)

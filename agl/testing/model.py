@@ -10,7 +10,7 @@ from typing import Any
 from agl._base import jsonio
 from agl._base.messages import Message, text_of
 from agl._base.text import well_formed
-from agl.errors import LLMError
+from agl.errors import ConfigError, LLMError
 from agl.llms.call import Call, Model
 from agl.llms.prices import Rates, given_rates
 from agl.llms.reply import Reply
@@ -26,6 +26,8 @@ class Script:
     """Replies in order. A function in last place answers every request from then on."""
 
     def __init__(self, replies: Sequence[Any]) -> None:
+        if any(isinstance(r, list) and not all(isinstance(c, dict) for c in r) for r in replies):
+            raise ConfigError("A list is one reply of tool calls. Pass a script as *replies.")
         self._replies = list(replies)
         self._taken = 0
         self._call_numbers = itertools.count(1)

@@ -6,7 +6,7 @@ import pytest
 from agl import Budget, ConfigError, Loop, judge
 from agl.llms import call
 from agl.std_tools import calc
-from agl.testing import ScriptedLLM, tool_call
+from agl.testing import Raw, ScriptedLLM, ScriptedServer, tool_call
 
 
 def endless(cost_usd):
@@ -88,3 +88,33 @@ def test_the_process_cap_covers_every_run(monkeypatch):
 def test_a_cap_that_is_no_amount_is_refused(cap):
     with pytest.raises(ConfigError, match="number of dollars"):
         Budget(max_usd=cap)
+
+
+def test_a_judge_that_goes_over_the_cap_ends_the_run_as_a_step_would():
+    grader = judge("Good?", ScriptedLLM('{"passed": true}', cost_usd=0.2))
+
+    result = Loop(ScriptedLLM("draft"), evaluate=grader, plugins=Budget(max_usd=0.1)).run("Go.")
+
+    assert (result.run.status, result.answer) == ("budget", "draft")
+
+
+def test_a_side_call_with_no_usage_cannot_slip_past_a_chosen_cap():
+    uncounted = Raw({"choices": [{"message": {"content": "hi"}}]})
+    with ScriptedServer(lambda _: uncounted) as server:
+
+        def consult():
+            return [server.llm().chat([{"role": "user", "content": "Hi."}]).text for _ in range(5)]
+
+        llm = ScriptedLLM(tool_call("consult"), "done")
+        result = Loop(llm, [consult], plugins=Budget(max_usd=1)).run("Go.")
+
+    assert (result.run.status, len(server.requests)) == ("budget", 1)
+    assert "reports usage" in result.answer
+
+
+def test_a_gate_may_let_a_call_by():
+    class JudgesOnly:
+        def around_llm_call(self, run, call):
+            return asyncio.timeout(60) if call.purpose == "judge" else None
+
+    assert Loop(ScriptedLLM("hi"), plugins=JudgesOnly()).run("Go.").passed
