@@ -1,9 +1,16 @@
-"""What the store holds, as plain records. A field is a column; times are epoch seconds."""
+"""What the store holds, as plain records. A field is a column; times are epoch seconds.
+
+A field that is left out of the repr is the host's own bookkeeping, and may change.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+
+def _own(default: T) -> T:
+    return field(default=default, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +27,7 @@ class Session:
 
     id: str
     title: str
-    last_seq: int
+    last_seq: int = field(repr=False)
     created_at: float
     updated_at: float
 
@@ -41,21 +48,21 @@ class TurnRecord:
     usage: dict[str, Any] = field(default_factory=dict)
     model: str | None = None
     priority: str = "default"
-    stream: bool = False
+    stream: bool = _own(False)
     incognito: bool = False
     job_id: str | None = None
     idempotency_key: str | None = None
-    task: str | None = None  # what a chat command passed on to the model
-    attempts: int = 0  # how often it was started; only the latest attempt may write
-    interruptions: int = 0  # the attempts that came to no outcome
-    swept: bool = False  # whether its journal and events are gone
-    cancel_asked: bool = False
-    saved: bool = False  # whether the session's history holds it
-    after_seq: int = 0  # for an incognito turn, the stored turn that it follows
+    task: str | None = _own(None)  # what a chat command passed on to the model
+    attempts: int = _own(0)  # how often it was started; only the latest attempt may write
+    interruptions: int = _own(0)  # the attempts that came to no outcome
+    swept: bool = _own(False)  # whether its journal and events are gone
+    cancel_asked: bool = _own(False)
+    saved: bool = _own(False)  # whether the session's history holds it
+    after_seq: int = _own(0)  # for an incognito turn, the stored turn that it follows
     decide_by: float | None = None
     started_at: float | None = None
     finished_at: float | None = None
-    seq: int = 0
+    seq: int = _own(0)
 
 
 @dataclass(slots=True)
@@ -96,8 +103,8 @@ class Watch:
     last_evidence: str = ""
     created_at: float = 0.0
     finished_at: float | None = None
-    observed: bool = False  # whether a check has ever given an answer
-    stalled: bool = False  # whether this streak has been reported
+    observed: bool = _own(False)  # whether a check has ever given an answer
+    stalled: bool = _own(False)  # whether this streak has been reported
 
     @property
     def verifier_args(self) -> dict[str, Any]:
@@ -120,7 +127,7 @@ class GoalState:
     last_evidence: str = ""
     started_at: float = 0.0
     finished_at: float | None = None
-    abandoned: str | None = None  # the reason that the agent gave for giving up
+    abandoned: str | None = _own(None)  # the reason that the agent gave for giving up
 
 
 @dataclass(slots=True)
@@ -133,16 +140,16 @@ class BackgroundJob:
     description: str
     prompt: str
     created_at: float
-    batch: str = ""
+    batch: str = _own("")
     parent_turn: str = ""
     model: str | None = None
     status: str = "running"
     report: str = ""
     started_at: float | None = None
     finished_at: float | None = None
-    delivered_in: str | None = None  # the turn that carries its report
-    to_index: bool = False
-    seq: int = 0
+    delivered_in: str | None = _own(None)  # the turn that carries its report
+    to_index: bool = _own(False)
+    seq: int = _own(0)
 
 
 @dataclass(slots=True)

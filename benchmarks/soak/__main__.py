@@ -15,6 +15,7 @@ def report(found: Findings) -> str:
         ["Turns accepted", f"{found.accepted:,}"],
         ["Model requests, and those that failed", f"{found.requests:,}, {found.faults:,}"],
         ["SIGKILLs", str(found.kills)],
+        ["Pieces of work set back by a failed write", str(found.setbacks)],
         ["Turns, jobs, watches or reports lost", str(len(found.lost))],
         ["Effects doubled", f"{len(found.doubled)} of {len(found.effects):,}"],
         ["Tool calls cut short, and reported to the model as unknown", str(found.in_doubt)],

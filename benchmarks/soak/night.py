@@ -26,6 +26,7 @@ CONFIG = '[agent]\nhistory_chars = 4000\n[knowledge]\nembeddings = "off"\n'
 class Findings:
     accepted: int = 0
     kills: int = 0
+    setbacks: int = 0  # by a failed write
     requests: int = 0
     faults: int = 0
     effects: Counter[str] = field(default_factory=Counter)
@@ -120,6 +121,8 @@ class Night:
                 found.accepted = value
             case "effect":
                 found.effects[value] += 1
+            case "setback":
+                found.setbacks += 1
             case "sample":
                 found.samples.append(value)
             case "failed":

@@ -13,7 +13,7 @@ import signal
 import sys
 from pathlib import Path
 
-from agl import LLM, sdk
+from agl import LLM, JournalError, sdk
 from agl.host import Host, StoreError, SubagentConfig, VerifyResult
 
 SESSIONS = 50
@@ -47,6 +47,16 @@ def fail_writes() -> None:
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))
     loop = asyncio.get_running_loop()
     loop.call_later(SPELL_S, resource.setrlimit, resource.RLIMIT_FSIZE, before)
+
+
+class Setbacks(logging.Handler):
+    """Counts the work that a failed write set back. Anything else in the log is a surprise."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and isinstance(record.exc_info[1], StoreError | JournalError):
+            tell("setback", None)
+        else:
+            print(self.format(record), file=sys.stderr)
 
 
 def sample() -> dict[str, int]:
@@ -98,5 +108,5 @@ async def main(home: str, url: str, first: int, last: int) -> None:
 
 
 if __name__ == "__main__":
-    logging.disable(logging.ERROR)  # the spell makes plenty
+    logging.getLogger("agl").addHandler(Setbacks())
     asyncio.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))

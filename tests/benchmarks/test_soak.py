@@ -21,4 +21,4 @@ def test_a_short_bad_night_loses_nothing_and_doubles_nothing(tmp_path):
         "background",
         "report",
     }
-    assert found.faults > 30 and found.over_cap_usd < 0.002
+    assert found.faults > 30 and found.setbacks and found.over_cap_usd < 0.002
