@@ -47,7 +47,17 @@ def _blocks(text: str) -> Tree | None:
                 open_nodes.append(node)
             if len(open_nodes) >= MAX_DEPTH - 2:
                 return None
-    return root
+    return [_as_meant(block) for block in root]
+
+
+def _as_meant(block: Tree) -> Tree:
+    """An answer such as "699678." is a number, though Markdown reads it as an empty list."""
+    match block:
+        case ["ol", {"start": start}, ["li", _]]:
+            return ["p", {}, f"{1 if start is None else start}."]
+        case ["ol", {"start": int(start)}, *items] if start > 99:  # too wide for the margin
+            return ["ol", {"start": start, "class": "inside"}, *items]
+    return block
 
 
 def _node(token: Token) -> Any:

@@ -8,7 +8,7 @@ from agl.testing import Raw
 
 
 class Playbook:
-    """A model that answers a prompt with the replies listed for it, one for each step.
+    """A model that answers a prompt with the replies listed for its ending, one for each step.
 
     It needs no memory of its own, so it also serves a server that was killed and started again.
     A reply may be an async function. A prompt that is not listed is echoed.
@@ -24,7 +24,8 @@ class Playbook:
         asked = max(index for index, message in enumerate(messages) if message["role"] == "user")
         prompt = messages[asked]["content"]
         step = sum(message["role"] == "assistant" for message in messages[asked:])
-        reply = self.plays.get(prompt, [f"You said: {prompt}"])[step]
+        listed = (replies for ending, replies in self.plays.items() if prompt.endswith(ending))
+        reply = next(listed, [f"You said: {prompt}"])[step]
         return await reply(messages) if callable(reply) else reply
 
 

@@ -35,6 +35,29 @@ def test_escape_stops_a_turn_and_a_failure_is_shown(page, plays):
     expect(last_turn(page).locator(".trouble")).to_contain_text("no such model")
 
 
+def test_a_turn_says_why_it_is_waiting(page, plays):
+    plays["Hurry"] = [Raw({"error": {"message": "slow down"}}, 429, {"Retry-After": "30"})]
+
+    say(page, "Hurry")
+
+    expect(last_turn(page).locator(".delay")).to_contain_text("slow down")
+    press(page, "Stop")
+    expect(last_turn(page).locator(".badge")).to_have_text("canceled")
+
+
+def test_an_artifact_follows_the_consoles_theme(page, plays):
+    plays["Show"] = [tool_call("show_artifact", kind="markdown", code="Leaves"), "Shown."]
+    page.emulate_media(color_scheme="null")
+    say(page, "Show")
+    paper = page.frame_locator("iframe").locator("html")
+    expect(paper).to_contain_text("Leaves")
+    before = paper.evaluate("root => getComputedStyle(root).backgroundColor")
+
+    press(page, "Switch between light and dark")
+
+    expect(paper).not_to_have_css("background-color", before)
+
+
 def test_a_subagents_calls_are_inside_its_card_and_its_run_opens_in_the_viewer(page, plays):
     plays["Delegate"] = [tool_call("task", subagent_type="clerk", prompt="Multiply"), "It is 42."]
     plays["Multiply"] = [tool_call("calc", expression="6 * 7"), "42"]

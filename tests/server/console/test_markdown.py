@@ -23,6 +23,10 @@ def test_lists_tables_and_unfinished_fences():
     assert blocks[2] == ["pre", {}, ["code", {}, "x < 1"]]
 
 
+def test_a_number_with_a_full_stop_is_not_an_empty_list():
+    assert trees(["699678.", "0.", "1."]) == [[["p", {}, n]] for n in ("699678.", "0.", "1.")]
+
+
 def test_a_picture_is_a_link_and_no_link_leads_into_the_console():
     [[[_, _, picture, _, inside]]] = trees(["![cat](https://example.com/c.png) [go](/api/jobs)"])
 

@@ -100,7 +100,7 @@ class Chat {
       this.announcer.textContent = (error || answer).slice(0, 500);
       this.refresh();
     };
-    this.#views = new Map(turns.map((turn) => [turn.id, this.#views.get(turn.id) ?? new TurnView(turn, this.signal, onEnd)]));
+    this.#views = new Map(turns.map((turn) => [turn.id, this.#views.get(turn.id) ?? new TurnView(turn, { host: this.host, signal: this.signal, onEnd })]));
     for (const turn of turns) this.#views.get(turn.id).update(turn);
     const since = next == null ? 0 : Date.parse(turns[0].created_at);
     const recent = jobs.filter((job) => Date.parse(job.created_at) >= since);

@@ -89,7 +89,7 @@ export class Composer {
       if ((this.model = model)) names.add(model);
       saved("sessionStorage", "model", model);
       names.delete(this.host.model);
-      fill(picker, html("option", { value: "" }, this.host.model), [...names].map((name) => html("option", { value: name }, name)), html("option", { value: ANOTHER }, "Another model…"));
+      fill(picker, html("option", { value: "" }, this.host.model === "local:" ? "Embedded model" : this.host.model), [...names].map((name) => html("option", { value: name }, name)), html("option", { value: ANOTHER }, "Another model…"));
       picker.value = names.has(model) ? model : "";
     };
     const onchange = () => {

@@ -21,6 +21,8 @@ const ENDINGS = {
   fail: "The answer did not pass its check.",
 };
 
+const SLOW_START = "The embedded model can take minutes over its first reply, which may also download it.";
+
 export const isOpen = (turn) => ["queued", "running", "paused"].includes(turn.status);
 
 export class TurnView {
@@ -33,7 +35,8 @@ export class TurnView {
   #reading = false;
   #ended = false;
 
-  constructor(turn, signal, onEnd) {
+  constructor(turn, { host, signal, onEnd }) {
+    this.delay = span("hint delay", (turn.model ?? host.model).startsWith("local:") && SLOW_START);
     Object.assign(this, { turn, signal, onEnd, steps: div("steps"), asks: div("stack"), foot: html("footer") });
     this.element = html("article", { class: "turn" }, opening(turn), this.steps, this.asks, this.foot);
   }
@@ -76,6 +79,8 @@ export class TurnView {
   }
 
   #take(kind, data) {
+    if (kind === "retry") fill(this.delay, `Trying again: ${data.error}`);
+    else if (kind === "text" || kind === "llm") fill(this.delay);
     if (kind === "text") this.#say((this.#text?.raw ?? "") + data.text);
     else if (kind === "reset") this.#unsay();
     else if (kind === "paused") this.#text = null;
@@ -134,7 +139,7 @@ export class TurnView {
     const key = JSON.stringify([word, usage, finished_at]);
     if (key === this.footKey) return;
     this.footKey = key;
-    if (word === "running") return fill(this.foot, html("span", { class: "working", role: "img", "aria-label": "Working" }, span(""), span(""), span("")));
+    if (word === "running") return fill(this.foot, html("span", { class: "working", role: "img", "aria-label": "Working" }, span(""), span(""), span("")), this.delay);
     if (isOpen(this.turn)) return fill(this.foot, word === "queued" && span("hint", "Queued"));
     const used = usage.calls > 0;
     fill(this.foot, word !== "pass" && status(word),
