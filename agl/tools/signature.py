@@ -82,8 +82,7 @@ class Signature:
         if parameter.kind is parameter.POSITIONAL_ONLY:
             self._positional.append(parameter)
         hint = self._resolve(parameter)
-        marks = (hint, *getattr(hint, "__metadata__", ()))
-        if any(mark is InjectedState or isinstance(mark, InjectedState) for mark in marks):
+        if _is_injected(hint):
             self._injected.append(parameter.name)
         else:
             self._parameters.append(Parameter(parameter.name, hint, parameter.default, description))
@@ -155,6 +154,12 @@ class _Names(dict[str, Any]):
                 self.update({k: v for k, v in frame.f_locals.items() if isinstance(v, type)})
                 return frame.f_locals[name]
         raise KeyError(name)
+
+
+def _is_injected(hint: Any) -> bool:
+    if typing.get_origin(hint) in (typing.Annotated, typing.Union, types.UnionType):
+        return any(map(_is_injected, typing.get_args(hint)))
+    return hint is InjectedState or isinstance(hint, InjectedState)
 
 
 def _source(fn: Any) -> Any:

@@ -4,15 +4,18 @@ import asyncio
 import copy
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+import itertools
+from collections.abc import Callable, Iterator, MappingView
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
-from agl._base.threads import Threaded, is_async
+from agl._base.threads import Threaded, in_thread, is_async
 from agl.errors import ConfigError, ToolError
 from agl.tools.signature import Signature
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_MAX_ITEMS = 100_000  # of an iterator, which may have no end; more than a result can show
 
 
 class ToolOptions(TypedDict, total=False):
@@ -53,6 +56,10 @@ class Tool(Generic[P, R]):
     ) -> None:
         if not callable(fn):
             raise ConfigError(f"A tool is a function, not {fn!r:.60}. Pass it without calling it.")
+        if inspect.isasyncgenfunction(fn):
+            raise ConfigError(
+                f"Tool {_name_of(fn)!r} yields, so it would never run. Return a list."
+            )
         if timeout is not None and not timeout > 0:
             raise ConfigError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
         functools.update_wrapper(self, fn, updated=())
@@ -119,7 +126,14 @@ class Tool(Generic[P, R]):
     async def _call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         fn: Callable[..., Any] = self.fn
         value = await self._thread.call(fn, args, kwargs) if self._thread else fn(*args, **kwargs)
-        return await value if type(value) is not str and inspect.isawaitable(value) else value
+        if type(value) is str:
+            return value
+        value = await value if inspect.isawaitable(value) else value
+        if isinstance(
+            value, Iterator | MappingView
+        ):  # such as `Path.glob`, whose work is yet to do
+            return await in_thread(list, itertools.islice(cast(Any, value), _MAX_ITEMS))
+        return value
 
 
 @overload

@@ -212,3 +212,30 @@ def by_position(*words: str): ...
 def test_a_tool_that_cannot_work_is_refused_at_once(tools, words):
     with pytest.raises(ConfigError, match=words):
         Toolbox(*tools)
+
+
+def test_state_that_is_optional_is_still_hidden_from_the_model():
+    def boat(state: Annotated[dict, InjectedState] | None = None):
+        return state["boat"]
+
+    llm = ScriptedLLM(tool_call("boat"), lambda messages: messages[-1]["content"])
+
+    assert Loop(llm, [boat]).run("Go.", state={"boat": "Tern"}).answer == "Tern"
+    assert llm.tools[0]["function"]["parameters"]["properties"] == {}
+
+
+@pytest.mark.parametrize(
+    "lazy", [lambda: (port for port in ["Brest"]), lambda: {"Brest": 1}.keys()]
+)
+def test_a_lazy_result_is_read_out(lazy):
+    llm = ScriptedLLM(tool_call("ports"), lambda messages: messages[-1]["content"])
+
+    assert Loop(llm, [tool(lazy, name="ports")]).run("Go.").answer == '["Brest"]'
+
+
+def test_an_async_generator_is_refused():
+    async def ports():
+        yield "Brest"
+
+    with pytest.raises(ConfigError, match="Return a list"):
+        Toolbox(ports)
