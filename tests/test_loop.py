@@ -345,3 +345,18 @@ def test_parsed_is_never_that_of_an_earlier_answer():
 def test_a_script_given_as_one_list_is_refused():
     with pytest.raises(ConfigError, match="replies"):
         ScriptedLLM(["one", "two"])
+
+
+@pytest.mark.parametrize("stand_in", [False, True])
+def test_no_model_is_sent_half_of_a_pair(stand_in):
+    earlier = Loop(ScriptedLLM(tool_call("calc", expression="1"), "1"), [calc]).run("Go.")
+    _, task, call, result, _ = earlier.run.messages
+
+    def roles(messages, tools=None):
+        return " ".join(message["role"] for message in messages)
+
+    llm = SimpleNamespace(model="own", chat=roles) if stand_in else ScriptedLLM(roles)
+    loop = Loop(llm, system="")
+
+    assert loop.run("And?", history=[task, call]).answer == "user assistant tool user"
+    assert loop.run("And?", history=[task, result]).answer == "user user"

@@ -22,6 +22,7 @@ from agl.errors import BudgetExceeded, ConfigError
 from agl.llms.prices import Rates
 from agl.llms.purse import Purse, Ticket, dollars
 from agl.llms.reply import Reply
+from agl.llms.wire.history import all_paired
 from agl.run import Run, Usage, current_run, elapsed_ms
 
 _CHARS_PER_TOKEN = 4
@@ -179,7 +180,7 @@ async def send(llm: Any, call: Call) -> Reply:
         method = llm.chat if own[0] is Model.achat else method
     token = _inside_stand_in.set(True)
     try:
-        return _as_reply(await call_off_loop(method, call.messages, tools=call.tools))
+        return _as_reply(await call_off_loop(method, all_paired(call.messages), tools=call.tools))
     finally:
         _inside_stand_in.reset(token)
 

@@ -41,7 +41,7 @@ class Reply:
 
     def __post_init__(self) -> None:
         if not self.raw_message:
-            self.tool_calls, stored = read_calls(self.tool_calls, cut=self.finish == "length")
+            self.tool_calls, stored = read_calls(self.tool_calls or [], cut=self.finish == "length")
             self.raw_message = assistant_message(self.text, stored)
 
 

@@ -14,6 +14,7 @@ from agl.errors import ConfigError, LLMError
 from agl.llms.call import Call, Model
 from agl.llms.prices import Rates, given_rates
 from agl.llms.reply import Reply
+from agl.llms.wire.history import all_paired
 from agl.run import ToolCall, Usage
 
 
@@ -98,7 +99,7 @@ class ScriptedLLM(Model):
         return None if self.cost_usd is None else given_rates((0, 0))
 
     async def _send(self, call: Call) -> Reply:
-        messages = jsonio.clone(call.messages)
+        messages = jsonio.clone(all_paired(call.messages))
         self.requests.append(messages)
         self.tools = list(call.tools or ())
         entry = await self._script.next(messages)

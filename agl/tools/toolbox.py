@@ -38,7 +38,7 @@ class Toolbox:
         An MCP server's tool that shares its name with any other becomes `<server>_<name>`.
         """
         for tool in flatten(tools):
-            name = _wire_name(tool.name)
+            name = wire_name(tool.name)
             known = self._tools.get(name)
             if known and known.fn == tool.fn:
                 continue
@@ -68,7 +68,7 @@ class Toolbox:
 
     def get(self, name: str) -> Tool[..., Any] | None:
         """The tool with this name, be it its own or the one that the model sees."""
-        return self._tools.get(name) or self._tools.get(_wire_name(name))
+        return self._tools.get(name) or self._tools.get(wire_name(name))
 
     @property
     def names(self) -> list[str]:
@@ -105,7 +105,8 @@ def _server_of(tool: Tool[..., Any]) -> str | None:
     return getattr(tool.fn, "_mcp_server", None)
 
 
-def _wire_name(name: str) -> str:
+def wire_name(name: str) -> str:
+    """`name` as every provider accepts it."""
     safe = _NOT_IN_A_NAME.sub("_", name)
     if safe == name and 0 < len(name) <= _MAX_NAME:
         return name

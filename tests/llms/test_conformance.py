@@ -463,3 +463,11 @@ def test_a_filtered_reply_with_no_message_is_a_refusal():
     )
 
     assert (result.answer, result.run.fails) == ("hi", 1)
+
+
+def test_a_made_up_tool_name_goes_back_fit_for_the_wire(wire, echo):
+    _, requests = wire.run(wire.calling(("a", "functions.echo", "{}")), "done", tools=[echo])
+
+    names = re.findall(r'"name": "(.*?)"', json.dumps(requests[1]))
+    assert [bool(re.fullmatch(r"[\w-]{1,64}", name)) for name in names] == [True, True]
+    assert "unknown tool 'functions.echo'" in wire.calls_in(requests[1])[1][0][1]

@@ -191,3 +191,19 @@ def test_arguments_arrive_whole_from_a_hundred_thousand_pieces():
     )
 
     assert reply.tool_calls[0]["arguments"] == {"q": "x" * 100_000}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_chat_data_goes_back_on_whichever_part_it_came(stream):
+    function = {"name": "f", "arguments": "{}", "signature": "inner"}
+    message = {
+        "role": "assistant",
+        "content": [{"type": "text", "text": "Looking.", "signature": "on the text"}],
+        "reasoning_content": "",
+        "tool_calls": [{"id": "a", "type": "function", "function": function, "seal": "outer"}],
+    }
+    body = sse(chat_delta("stop", **message)) if stream else {"choices": [{"message": message}]}
+
+    _, requests = Wire("chat", stream).run(Raw(body), "done")
+
+    assert requests[1]["messages"][2] == message

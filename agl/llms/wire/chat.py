@@ -66,7 +66,8 @@ def _assistant(message: Message, origin: str) -> Message:
     parts, calls = [], []
     for kind, value, extra in blocks(message, origin):
         if kind == "call":
-            calls.append(value | extra)
+            inner = extra.get("function")
+            calls.append(value | extra | ({"function": inner | value["function"]} if inner else {}))
         else:
             parts.append({"type": "text", "text": value, **extra} if kind == "text" else value)
     if any(part.keys() != {"type", "text"} or part["type"] != "text" for part in parts):
@@ -105,9 +106,13 @@ def parse(body: Block, request: Block) -> Draft:
     for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
         extra = besides(call, "id", "type", "function", "index")
+        if len(function) > 2 and (inner := besides(function, "name", "arguments")):
+            extra["function"] = inner
         draft.needs_layout |= bool(extra)
         draft.call(call.get("id"), function.get("name"), function.get("arguments"), extra)
     draft.fields = besides(message, *_NOT_SENT_BACK)
+    if message.get("reasoning_content") == "" and message.get("tool_calls"):
+        draft.fields["reasoning_content"] = ""  # thinking models refuse a call that lacks it
     if isinstance(thought := message.get("reasoning_content") or message.get("reasoning"), str):
         draft.reasoning = thought
     if was_counted(usage := body.get("usage") or {}, "prompt_tokens", "completion_tokens"):
@@ -205,7 +210,7 @@ class Stream:
     def _feed_delta(self, delta: Block) -> str:
         text = ""
         for key, value in delta.items():
-            if not value or key == "role":
+            if key == "role" or not (value or (value == "" and key == "reasoning_content")):
                 continue
             if key == "content":
                 text = "".join([self._feed_part(part) for part in parts_of(value)])
@@ -219,12 +224,13 @@ class Stream:
         return text
 
     def _feed_part(self, part: Block) -> str:
-        if part.get("type") == "text":
+        is_text = part.get("type") == "text"
+        if is_text and (len(part) == 2 or not besides(part, "type", "text")):
             self._text.append(part.get("text") or "")
             return self._text[-1]
         self._parts += [*parts_of("".join(self._text)), part]
         self._text.clear()
-        return ""
+        return (part.get("text") or "") if is_text else ""
 
     def body(self) -> Block | None:
         if not (self._finish or self.ended):
@@ -254,6 +260,9 @@ class _Calls:
             call["pieces"].append(text)
         for key in piece.keys() - {"index", "id", "type", "function"}:
             _merge(call["extra"], key, piece[key])
+        for key in function:
+            if key not in ("name", "arguments"):
+                _merge(call["inner"], key, function[key])
 
     def _call_for(self, index: int | None, call_id: str | None) -> Block:
         at_index = self._by_index.get(index) if index is not None else None
@@ -266,7 +275,7 @@ class _Calls:
         else:
             call = self._by_id.get(call_id)
         if call is None:
-            call = {"id": call_id or "", "name": "", "pieces": [], "extra": {}}
+            call = {"id": call_id or "", "name": "", "pieces": [], "extra": {}, "inner": {}}
             self._calls.append(call)
             self._by_id[call["id"]] = call
         if index is not None:
@@ -278,7 +287,8 @@ class _Calls:
             call["extra"]
             | {
                 "id": call["id"],
-                "function": {"name": call["name"], "arguments": "".join(call["pieces"])},
+                "function": call["inner"]
+                | {"name": call["name"], "arguments": "".join(call["pieces"])},
             }
             for call in self._calls
             if call["name"] or call["pieces"]

@@ -5,12 +5,14 @@ strings with them, which makes that far cheaper than encoding. The unit is the t
 assistant message and all that follows up to the next, with each call given exactly one result.
 """
 
+import itertools
 import re
 
 from agl._base import jsonio
 from agl._base.messages import Message, common_prefix, no_result, text_of
 from agl.llms.wire import Format
 from agl.llms.wire.draft import STATE
+from agl.tools.toolbox import wire_name
 
 _NOT_IN_AN_ID = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -65,6 +67,11 @@ class EncodedHistory:
                 prompts.append(text_of(turn.pop(0).get("content")))
             self.system = "\n\n".join(prompts)
         turn = _paired(turn)
+        for position, call in enumerate((turn and turn[0].get("tool_calls")) or ()):
+            # A name that the model made up would get every later request refused.
+            if (name := wire_name(call["function"]["name"])) != call["function"]["name"]:
+                turn[0] = jsonio.clone(turn[0])
+                turn[0]["tool_calls"][position]["function"]["name"] = name
         if self._wire.UNIQUE_CALL_IDS:
             self._rename_calls(start, turn)
         if items := self._wire.items(turn, self._origin):
@@ -84,6 +91,13 @@ class EncodedHistory:
                         slot["call"] = new
                 turn[position + 1] = turn[position + 1] | {"tool_call_id": new}
             self._call_ids.setdefault(old, start)
+
+
+def all_paired(messages: list[Message]) -> list[Message]:
+    """A whole history with each call given exactly one result, for a model that has no wire."""
+    starts = [i for i, message in enumerate(messages) if message.get("role") == "assistant"]
+    turns = (messages[a:b] for a, b in itertools.pairwise([0, *starts, len(messages)]))
+    return [message for turn in turns for message in _paired(turn)]
 
 
 def _paired(turn: list[Message]) -> list[Message]:
