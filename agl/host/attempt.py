@@ -68,8 +68,6 @@ class Attempt:
                 outcome = self._outcome("error", error=secrets.scrub(describe(error)))
         finally:
             self._scope.holds = None
-        if outcome.status == "paused":
-            self._feed.add("paused", {"pending": outcome.pending})
         await self._feed.flush()
         return outcome
 

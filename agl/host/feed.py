@@ -176,6 +176,16 @@ def _rest_of(event: Message, after: int) -> TurnEvent:
     return TurnEvent(event["seq"], event["kind"], data)
 
 
+def pause_event(turn: TurnRecord) -> Message:
+    """An attempt's last event. Its calls are never cut, since a person decides on them."""
+    pending = jsonio.decode(secrets.scrub(jsonio.encode(turn.pending).decode()))
+    return {
+        "seq": (turn.attempts + 1) * _ATTEMPT_SPAN - 2,
+        "kind": "paused",
+        "data": {"pending": pending},
+    }
+
+
 def _end_of(turn: TurnRecord | None, after: int) -> TurnEvent:
     if turn is None:  # withdrawn or deleted
         turn = TurnRecord("", "", "", 0, status="canceled", attempts=after // _ATTEMPT_SPAN)

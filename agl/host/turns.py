@@ -13,11 +13,10 @@ from agl._base.text import one_line
 from agl.host import checks, history
 from agl.host.current import current_turn
 from agl.host.errors import Conflict, NotFound, QueueFull
-from agl.host.feed import control_channel, live_channel
-from agl.host.scheduler import session_prefix
+from agl.host.feed import control_channel, live_channel, pause_event
 from agl.host.space import Space
 from agl.host.verifiers import VerifyResult
-from agl.store.records import BackgroundJob, GoalState, Session, TurnRecord
+from agl.store.records import BackgroundJob, GoalState, TurnRecord
 
 if TYPE_CHECKING:
     from agl.host.runtime import Runtime
@@ -176,6 +175,8 @@ class Turns:
                     saved=turn.saved,
                     decide_by=now + self._runtime.config.approvals.timeout_s,
                 )
+                # Stored with the status, so that a reader who sees it can decide at once.
+                store.turns.add_events(turn, [pause_event(turn)])
                 self._announce(space, turn)
                 return turn.decide_by
             if outcome.status == "paused":
@@ -208,45 +209,19 @@ class Turns:
             turn = space.store.turns.get(turn_id)
             if turn is None or turn.status != "paused":
                 raise Conflict(f"The turn {turn_id} is not waiting for a decision.")
-            undecided = space.journal.pending(turn_id)
-            rest = [call for call in undecided if call["id"] != call_id]
-            if len(rest) == len(undecided):
-                ids = ", ".join(call["id"] for call in undecided)
-                raise NotFound(f"No call {checks.shown(call_id)} waits. These do: {ids}.")
-            space.journal.decide(turn_id, call_id, approve=approve, reason=reason)
+            # The store's list counts, so a decision that a crash left half made can be repeated.
+            if call_id not in (ids := [call["id"] for call in turn.pending]):
+                raise NotFound(
+                    f"No call {checks.shown(call_id)} waits. These do: {', '.join(ids)}."
+                )
+            if any(call["id"] == call_id for call in space.journal.pending(turn_id)):
+                space.journal.decide(turn_id, call_id, approve=approve, reason=reason)
+            elif space.journal.records(turn_id)[f"decision:{call_id}"]["approve"] != approve:
+                raise Conflict(f"The call {call_id} was decided the other way, and that is final.")
+            rest = space.journal.pending(turn_id)
             space.store.turns.change(turn, pending=rest, status="paused" if rest else "queued")
             self._announce(space, turn)
         space.engine.run_session(turn.session_id)
-
-    def retitle(self, session_id: str, title: str) -> Session | None:
-        renamed = None
-        for space in reversed(self._runtime.spaces):
-            if session := space.store.sessions.get(session_id):
-                space.store.sessions.change(renamed := session, title=title)
-                self._runtime.bus.notice("session", id=session_id)
-        return renamed
-
-    def delete_session(self, session_id: str) -> bool:
-        """Forget a session: its turns and their journals, its history and its goal."""
-        spaces, existed = self._runtime.spaces, False
-        refusal = Conflict(f"The session {session_id!r} has unfinished turns. Cancel them first.")
-        if any(space.store.turns.head(session_id) for space in spaces):
-            raise refusal
-        for space in spaces:
-            with space.store.transaction():
-                if space.store.turns.head(session_id):
-                    raise refusal
-                turn_ids = space.store.turns.ids(session_id)
-                existed |= space.store.sessions.erase(session_id)
-                if not space.incognito:
-                    self._runtime.scheduler.cancel_all(session_prefix(session_id))
-                    for watch in space.store.watches.starting_with(session_prefix(session_id)):
-                        self._runtime.watches.clear(watch.id)
-            for turn_id in turn_ids:
-                space.journal.delete(turn_id)
-        if existed:
-            self._runtime.bus.notice("session", id=session_id)
-        return existed
 
     def _close(self, space: Space, turn: TurnRecord, outcome: Outcome) -> None:
         space.store.turns.change(

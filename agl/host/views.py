@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from agl._base.messages import Message
 from agl._base.text import nearest, one_line
-from agl.host import checks
+from agl.host import checks, sessions
 from agl.host.config import load_config
 from agl.host.errors import NotFound
 from agl.host.feed import TurnEvent
@@ -69,8 +69,8 @@ class Sessions(_View):
         return await self._run(self._runtime.space(incognito).store.sessions.page, {}, limit, after)
 
     async def get(self, session_id: str, *, incognito: bool = False) -> Session:
-        sessions = self._runtime.space(incognito).store.sessions
-        return await self._get("session", sessions.get, session_id)
+        table = self._runtime.space(incognito).store.sessions
+        return await self._get("session", table.get, session_id)
 
     async def history(self, session_id: str) -> list[Message]:
         """The messages that the session's next turn starts from."""
@@ -79,12 +79,12 @@ class Sessions(_View):
     async def rename(self, session_id: str, title: str) -> Session:
         title = one_line(checks.text("title", title), 200)
         return await self._get(
-            "session", lambda id_: self._runtime.turns.retitle(id_, title), session_id
+            "session", lambda id_: sessions.rename(self._runtime, id_, title), session_id
         )
 
     async def delete(self, session_id: str) -> bool:
-        """Forget a session, with its turns, goal, and the schedules and watches that it made."""
-        return await self._by_id(self._runtime.turns.delete_session, session_id)
+        """Forget a session, with its turns, goal, background jobs, schedules and watches."""
+        return await self._by_id(lambda id_: sessions.delete(self._runtime, id_), session_id)
 
 
 class Turns(_View):

@@ -54,6 +54,32 @@ async def test_a_pause_is_no_stall_and_ends_in_a_denial(start, paid):
     assert (turn.answer, paid) == ("re: error: denied: nobody decided in time", [])
 
 
+@pytest.mark.contract
+async def test_a_reader_can_decide_as_soon_as_it_sees_the_pause(start, paid):
+    h = await start(tool_call("pay", to="a" * 5000), "Paid.")
+    turn = await h.host.submit("go", stream=True)
+
+    async for event in turn.events():
+        for call in event.data["pending"] if event.kind == "paused" else ():
+            assert call["arguments"] == {"to": "a" * 5000}
+            await h.host.decide(turn.id, call["id"], approve=True)
+
+    assert (event.data["answer"], len(paid)) == ("Paid.", 1)
+
+
+async def test_a_decision_that_a_crash_left_half_made_can_be_repeated(start, paid):
+    h = await start(tool_call("pay", to="a"), echo)
+    turn = await (await h.host.submit("go")).wait()
+    call_id = turn.pending[0]["id"]
+    h.host.journal.decide(turn.id, call_id, approve=True)
+
+    with pytest.raises(Conflict, match="final"):
+        await h.host.decide(turn.id, call_id, approve=False)
+    await h.host.decide(turn.id, call_id, approve=True)
+
+    assert (await turn.wait()).answer == "re: paid a"
+
+
 async def test_a_decision_must_fit(start, paid):
     h = await start(tool_call("pay", to="a"), echo)
     turn = await (await h.host.submit("go")).wait()

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from agl import LLMError, sdk
+from agl.host import Conflict
 from agl.testing import ScriptedLLM, tool_call
 from tests.host.aids import SCOUT, Gate, echo, said, turns, until
 
@@ -101,6 +102,20 @@ async def test_a_running_job_and_a_waiting_one_can_be_cancelled(start):
 
     assert [edge.outcome for edge in (await h.host.ledger.page()).items] == ["cancelled"] * 4
     assert not await h.host.background.cancel(jobs[0]) and gate.entered == 3
+
+
+@pytest.mark.store_contract
+async def test_a_session_is_deleted_with_its_jobs_once_they_have_ended(start):
+    h = await start(cast(gate := Gate()), config=SCOUT)
+    job_id = await spawn()
+    with pytest.raises(Conflict):
+        await h.host.sessions.delete("a")
+    gate.open()
+    await h.settle()
+
+    assert await h.host.sessions.delete("a")
+
+    assert (status(job_id), await turns(h), h.host.journal.runs()) == ("unknown", [], [])
 
 
 async def test_a_job_that_runs_too_long_fails(start):
