@@ -105,8 +105,10 @@ async def _throughput(host, name, seconds):
         while time.time() < begin + seconds:
             ends.append((await _turn(host, "Think.", session_id)).finished_at)
 
-    await asyncio.gather(*(talk(f"{name}-{n}") for n in range(3 * SLOTS)))
-    return sum(begin <= end < begin + seconds for end in ends) / seconds
+    await asyncio.gather(*(talk(f"{name}-{n}") for n in range(4 * SLOTS)))
+    # Turns end in bunches, so a slope is steadier than a count between two times.
+    timed = sorted(end for end in ends if begin <= end < begin + seconds)
+    return 1 / statistics.linear_regression(range(len(timed)), timed).slope
 
 
 async def _move(folder, host, model, how):

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from temporalio.service import RPCError
 
 from agl import sdk
-from agl.host.engines.temporal import signals, workflows
+from agl.host.engines.temporal import calls, signals, workflows
 from agl.testing import tool_call
 from tests.cluster.aids import Lending, until, write_plugin
 from tests.services import uses_services
@@ -144,6 +146,34 @@ async def test_an_attempt_that_was_replaced_writes_nothing_and_begins_no_tool(jo
     stall.go.set()
 
     assert ((await turn.wait()).answer, payments.made) == ("Paid.", [2])
+
+
+async def test_a_call_that_comes_late_runs_only_if_it_is_still_this_workers(join, monkeypatch):
+    late, tries, arrive = [], [], calls.Calls._with_heartbeats
+
+    async def as_if_frozen(self, key):
+        if key[1] == "chat" and not late:
+            late.append(asyncio.current_task())
+            while not moved.is_set():
+                with contextlib.suppress(asyncio.CancelledError):  # it hears nothing meanwhile
+                    await asyncio.sleep(0.02)
+        return await arrive(self, key)
+
+    async def reply(messages):
+        tries.append(messages)
+        moved.set()
+        await until(late[0].done)
+        return "Done."
+
+    moved = threading.Event()
+    monkeypatch.setattr(calls.Calls, "_with_heartbeats", as_if_frozen)
+    ahead = SimpleNamespace(time=lambda: time.time() + 60, monotonic=time.monotonic)
+    monkeypatch.setattr(calls, "time", ahead)  # so the retry looks late too, and must still run
+    worker = await join("worker", reply, config="heartbeat_timeout_s = 2")
+
+    turn = await (await worker.host.submit("Hello.", "chat")).wait()
+
+    assert (turn.status, turn.record.attempts, len(tries)) == ("pass", 1, 1)
 
 
 async def test_a_turn_whose_signal_was_lost_is_not_stranded(join, monkeypatch):

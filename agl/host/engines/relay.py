@@ -59,20 +59,22 @@ class Relay(Channels):
 
     def _send(self) -> None:
         while self._unsent or not self._closed.is_set():
-            self._news.wait(None if not self._closed.is_set() else 0)
+            self._news.wait(0 if self._closed.is_set() else None)
             self._news.clear()
             if batch := [self._unsent.popleft() for _ in range(len(self._unsent))]:
-                text = json.dumps(batch, separators=(",", ":"))
-                starts = range(0, len(text), _PIECE)
-                # Each says how many follow. One statement's pieces arrive together and in order.
-                pieces = [
-                    f"{self._sender} {len(starts) - number} {text[start : start + _PIECE]}"
-                    for number, start in enumerate(starts, 1)
-                ]
-                with contextlib.suppress(StoreError):
-                    sql = "SELECT pg_notify(?, piece) FROM unnest(?::text[]) AS piece"
-                    self._server.run(sql, self._topic, pieces)
+                with contextlib.suppress(StoreError, RecursionError):
+                    self._notify(json.dumps(batch, separators=(",", ":"), default=str))
                 time.sleep(_GATHER_S)
+
+    def _notify(self, text: str) -> None:
+        starts = range(0, len(text), _PIECE)
+        # Each says how many follow. One statement's pieces arrive together and in order.
+        pieces = [
+            f"{self._sender} {len(starts) - number} {text[start : start + _PIECE]}"
+            for number, start in enumerate(starts, 1)
+        ]
+        sql = "SELECT pg_notify(?, piece) FROM unnest(?::text[]) AS piece"
+        self._server.run(sql, self._topic, pieces)
 
     def _subscribe(self) -> "Connection":
         connection = self._server.connect()
@@ -91,6 +93,8 @@ class Relay(Channels):
             except StoreError as error:
                 if connection and not self._closed.is_set():
                     log.warning("%s Stored work waits until it is back.", error)
+            except Exception:
+                log.exception("A message from another process could not be read.")
             connection = None
 
     def _deliver(self, connection: "Connection") -> None:

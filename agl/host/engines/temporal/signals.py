@@ -80,7 +80,7 @@ class Signals:
                 elif first:
                     self.request(SWEEP_DUE, NOW)
                 first = False
-            except RPCError as error:
+            except Exception as error:
                 self._note(error)
             await asyncio.sleep(SWEEP_S)
 
