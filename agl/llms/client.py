@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from agl._base import secrets, settings
 from agl._base.threads import in_thread
-from agl.errors import ConfigError, LLMError
+from agl.errors import ConfigError, ContextOverflow, LLMError
 from agl.llms.call import Call, ChatModel, Model, checked, send
 from agl.llms.endpoint import Endpoint, checked_api, model_for, remote_endpoint
 from agl.llms.prices import Rates, given_rates, listed_rates
@@ -152,7 +152,8 @@ class LLM(Model):
                     return reply
                 except LLMError as next_error:
                     failed, failure = fallback.model, next_error
-            raise failure from None
+            # An overflow is the one failure that the run can cure, by compacting.
+            raise (error if isinstance(error, ContextOverflow) else failure) from None
 
     async def _send_with_retries(self, call: Call) -> Reply:
         if self._to_embed is not None:
@@ -230,7 +231,10 @@ class LLM(Model):
         if len(optional & _LIMIT_FIELDS) == 1:  # without either name there would be no limit
             optional -= _LIMIT_FIELDS
         optional -= self.params.keys() - _LIMIT_FIELDS  # the user's own are not ours to drop
-        named = optional and re.search(rf"\b({'|'.join(optional)})\b", said)
+        blamed = re.sub(
+            r"\b[Uu]se\W+max_\w+", "", said
+        )  # what it recommends is not what it refuses
+        named = optional and re.search(rf"\b({'|'.join(optional)})\b", blamed)
         if named and _NOT_ACCEPTED.search(said):
             self._refused.add(named[1])
             return True

@@ -21,7 +21,9 @@ _NO_QUOTA = re.compile(r"insufficient_quota|credit balance|exceeded your current
 _NAMES_A_WAIT = re.compile(r"(try again|retry) in \d")  # a quota for each minute soon comes back
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window|limit)|maximum context|(prompt|input) is too long"
-    r"|request_too_large|input token count.*exceeds"
+    r"|request_too_large|input token(s| count.*) exceed|maximum (prompt|model) length"
+    r"|reduce the length of the messages|exceeded model token limit|`inputs` tokens"
+    r"|tokens in the prompt cannot exceed"
 )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from agl import LLM, ConfigError, LLMError, Loop, Usage
+from agl import LLM, ConfigError, ContextOverflow, LLMError, Loop, Usage
 from agl.llms import OpenAIChatLLM, local
 from agl.testing import Raw, ScriptedServer, tool_call
 from tests.llms.wires import said
@@ -254,3 +254,36 @@ def test_a_stand_in_can_be_a_fallback():
 
     assert "".join(event.text for event in events) == "from the spare"
     assert [event.model for event in events if event.kind == "llm"] == ["spare"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "This model's maximum prompt length is 131072, but the request has 200000 tokens.",
+        "Please reduce the length of the messages or completion.",
+        "Input tokens exceed the configured limit of 272000 tokens.",
+        "The input token count (9000) exceeds the maximum.",
+        "The prompt (length 9000) is longer than the maximum model length of 8192.",
+        "`inputs` tokens + `max_new_tokens` must be <= 4096",
+        "The total number of tokens in the prompt cannot exceed 4081.",
+        "Your request exceeded model token limit: 262144",
+    ],
+)
+def test_an_overflow_is_known_in_each_servers_words(message):
+    with ScriptedServer(refusal(message)) as server, pytest.raises(ContextOverflow):
+        server.llm().chat(HI)
+
+
+def test_a_fallback_that_is_down_does_not_hide_an_overflow():
+    with ScriptedServer(refusal("prompt is too long"), Raw(status=401)) as server:
+        result = Loop(server.llm(fallbacks=[server.llm("spare")])).run("Go.")
+
+    assert (type(result.error), len(server.requests)) == (ContextOverflow, 2)
+
+
+def test_the_limit_field_that_a_server_recommends_is_the_one_kept():
+    advice = refusal("Use 'max_completion_tokens': 'max_tokens' is unsupported.")
+    with ScriptedServer(advice, "hi") as server:
+        server.llm(max_tokens=5).chat(HI)
+
+    assert [name for name in server.requests[1].json if "max" in name] == ["max_completion_tokens"]

@@ -317,5 +317,7 @@ def _continued(last: Any, item: Any) -> bool:
     prose = next((key for key in ("text", "summary", "thinking") if key in last), None)
     if prose is None or any(last.get(key) != item.get(key) for key in ("type", "index")):
         return False
-    last.update(besides(item) | {prose: (last[prose] or "") + (item.get(prose) or "")})
+    text = last.pop(prose) or ""  # with no other reference to it, `+=` need not copy it
+    text += item.get(prose) or ""
+    last.update(besides(item) | {prose: text})
     return True
