@@ -41,7 +41,7 @@ class Loader:
         self._runtime, self._plugin_dirs = runtime, plugin_dirs
         self._name = uuid.uuid4().hex
         self._reloading = asyncio.Lock()
-        self.ready = runtime.kit  # the latest kit that is complete
+        self.ready: Kit = runtime.kit  # the latest kit that is complete
         self._packages = Packages()
         self._loaded: list[tuple[PluginInfo, Registry]] = []
         self._started: list[_Started] = []
