@@ -6,8 +6,9 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from agl._base.driver import run_sync
 from agl._base.text import one_line
-from agl._base.threads import call_off_loop, run_sync
+from agl._base.threads import call_off_loop
 from agl.errors import ConfigError
 from agl.llms.call import Call, ChatModel, aside, checked
 from agl.llms.client import LLM

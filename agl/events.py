@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from agl._base.threads import Driver, settle
+from agl._base.driver import Driver
+from agl._base.threads import settle
 
 if TYPE_CHECKING:
     from agl.run import Run

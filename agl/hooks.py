@@ -14,7 +14,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, Final
 
-from agl._base.threads import run_sync
+from agl._base.driver import run_sync
 from agl.errors import ConfigError
 
 __all__ = ["DEFER", "Plugins"]

@@ -10,8 +10,8 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from agl import events
+from agl._base.driver import run_sync
 from agl._base.messages import Message, Task, content_of, text_of
-from agl._base.threads import run_sync
 from agl.errors import ConfigError
 from agl.events import Channel, Event
 from agl.hooks import Plugins

@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, Generator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self, Unpack
 
+from agl._base.driver import run_sync
 from agl._base.messages import Task
-from agl._base.threads import run_sync
 from agl.agent.hooks import AgentHooks
 from agl.agent.recorder import Recorder, ReplyRecorder
 from agl.agent.records import AgentEvent, AgentResult, LLMResponse, response_of

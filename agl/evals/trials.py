@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypedDict, Unpack
 
 from agl._base import jsonio, secrets
+from agl._base.driver import run_sync
 from agl._base.text import one_line
-from agl._base.threads import call_off_loop, run_sync
+from agl._base.threads import call_off_loop
 from agl.errors import BudgetExceeded, ConfigError, JournalError
 from agl.evals import matching
 from agl.evals.cases import Case, Cases, read_cases

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
 from agl import events
-from agl._base.threads import is_async, run_sync
+from agl._base.driver import run_sync
+from agl._base.threads import is_async
 from agl.errors import GraphError
 from agl.events import Channel, Event
 from agl.graph.execution import Execution, GraphResult

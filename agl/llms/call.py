@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from agl._base import jsonio
+from agl._base.driver import run_sync
 from agl._base.messages import Message, text_of
 from agl._base.text import well_formed
-from agl._base.threads import call_off_loop, run_sync
+from agl._base.threads import call_off_loop
 from agl.errors import BudgetExceeded, ConfigError
 from agl.llms.prices import Rates
 from agl.llms.purse import Purse, Ticket, dollars

@@ -12,7 +12,8 @@ import threading
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from agl._base.threads import blocked_loops, settle
+from agl._base.driver import blocked_loops
+from agl._base.threads import settle
 from agl.errors import BudgetExceeded, ConfigError
 from agl.run import Run
 
