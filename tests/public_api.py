@@ -1,0 +1,118 @@
+"""The public API as one fact a line. `python -m tests.public_api` adds the new ones to the list."""
+
+import asyncio
+import dataclasses
+import inspect
+import tempfile
+import typing
+from importlib import import_module
+from pathlib import Path
+
+import cyclopts
+import httpx
+
+from agl import cli
+from agl.server import serve
+from agl.testing import HostHarness
+
+PROMISED = Path(__file__).with_suffix(".txt")
+MODULES = [
+    "",
+    "llms",
+    "tools",
+    "std_tools",
+    "agent",
+    "testing",
+    "viz",
+    "evals",
+    "host",
+    "sdk",
+    "server",
+    "plugins.approval",
+]
+STORED = ["agl.store.records"]  # which programs read, and only the host makes
+
+
+def facts():
+    return {*names(), *flags(), *asyncio.run(routes())}
+
+
+def names():
+    described = set()
+    for module in (import_module(f"agl.{name}".rstrip(".")) for name in MODULES):
+        for name in module.__all__:
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            yield path
+            if id(value) not in described:
+                described.add(id(value))
+                yield from parameters(path, getattr(value, "fn", value))
+                yield from members(path, value) if inspect.isclass(value) else ()
+    yield from (f"hook {name}" for name in import_module("agl.hooks").HOOKS)
+
+
+def members(path, kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("agl.")]
+    found = {name for base in ours for name in vars(base)}
+    found |= {f.name for f in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    if kind.__module__ in STORED:
+        found -= {f.name for f in dataclasses.fields(kind) if not f.repr}  # the host's bookkeeping
+    for name in (name for name in found if not name.startswith("_")):
+        yield f"{path}.{name}"
+        yield from parameters(f"{path}.{name}", getattr(kind, name, None))
+
+
+def parameters(path, fn):
+    """A name, its position if it has one, and whether it may be left out."""
+    if inspect.isclass(fn) and (
+        fn.__module__ in STORED or not inspect.isfunction(fn := fn.__init__)
+    ):
+        return
+    if not (inspect.isfunction(fn) or inspect.ismethod(fn)):
+        return
+    if inspect.iscoroutinefunction(fn):
+        yield f"{path} is async"
+    given = [p for p in inspect.signature(fn).parameters.values() if p.name != "self"]
+    for position, p in enumerate(given):
+        if typing.get_origin(p.annotation) is typing.Unpack:
+            [options] = typing.get_args(p.annotation)
+            yield from (f"{path}({name}=) optional" for name in options.__annotations__)
+        elif p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+            yield f"{path}({'*' if p.kind is p.VAR_POSITIONAL else '**'})"
+        else:
+            place = "=" if p.kind is p.KEYWORD_ONLY else f" #{position}"
+            yield f"{path}({p.name}{place}) {'required' if p.default is p.empty else 'optional'}"
+
+
+def flags():
+    for name in cli._COMMANDS:
+        command = import_module(f"agl.cli.{name}").command
+        app = (
+            command if isinstance(command, cyclopts.App) else cyclopts.App(default_command=command)
+        )
+        parts = {f"agl {name} {part}": app[part] for part in app if not part.startswith("-")}
+        for path, part in ({f"agl {name}": app} | parts).items():
+            yield path
+            for argument in part.assemble_argument_collection() if part.default_command else ():
+                yield from (f"{path} {flag}" for flag in argument.names)
+
+
+async def routes():
+    with tempfile.TemporaryDirectory() as home:
+        async with HostHarness(home=home) as harness, serve(harness.host, port=0) as server:
+            token = {"Authorization": f"Bearer {server.token}"}
+            async with httpx.AsyncClient(headers=token, timeout=60) as client:
+                document = (await client.get(f"{server.url}/openapi.json")).json()
+    found = []
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            found.append(route := f"{method.upper()} {path}")
+            given = operation.get("parameters", ())
+            found += [f"{route} {p['in']} {p['name']}" for p in given if p["in"] != "path"]
+    for name, shape in document["components"]["schemas"].items():
+        found += [f"json {name}.{field}" for field in shape.get("properties", ())]
+    return found
+
+
+if __name__ == "__main__":
+    kept = PROMISED.read_text("utf-8").splitlines() if PROMISED.exists() else []
+    PROMISED.write_text("\n".join(sorted({*kept, *facts()})) + "\n", "utf-8")
