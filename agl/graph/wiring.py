@@ -1,11 +1,14 @@
 """A graph's shape, checked before anything runs, and the rule for which nodes may run next.
 
 A join is a node with edges from more than one place. It runs once, when no live branch can
-still reach it. Where joins wait only for each other, the first declared runs.
+still reach it. Where joins wait only for each other, the first declared runs, with
+its peers: those that have the same sources, such as writers that a review sends back.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from agl._base.text import nearest
@@ -51,12 +54,12 @@ class Wiring:
                 self._sources[target].add(source)
         if not any(source == START for source, _, _ in edges):
             raise GraphError(f"Graph {graph!r} has no start. Add edge(START, <first node>).")
-        if unreachable := self.in_order(self._order.keys() - set(_walk(START, following))):
+        self._reached = list(_walk(START, following, set()))
+        if unreachable := self.in_order(self._order.keys() - self._reached):
             raise GraphError(
                 f"Graph {graph!r} can never reach {', '.join(map(repr, unreachable))}. "
                 "Add an edge or a route that leads there."
             )
-        self._upstream: dict[str, set[str]] = {}
 
     def in_order(self, nodes: Iterable[str]) -> list[str]:
         return sorted(nodes, key=self._order.__getitem__)
@@ -65,28 +68,47 @@ class Wiring:
         """Those of the `waiting` nodes that make the next wave, in the order of declaration."""
         if len(waiting) == 1:
             return list(waiting)
-        blockers = {node: self._blockers(node, waiting) for node in waiting}
-        return self.in_order(
-            node
-            for node, others in blockers.items()
-            if all(node in blockers[o] and self._order[node] < self._order[o] for o in others)
-        )
+        if all(len(self._sources[node]) < 2 for node in waiting):
+            return self.in_order(waiting)
+        live = self._bits(waiting)
+        return self.in_order(node for node in waiting if not self._waits_for.get(node, 0) & live)
 
-    def _blockers(self, node: str, waiting: set[str]) -> set[str]:
-        if len(self._sources[node]) < 2:
-            return set()
-        if node not in self._upstream:
-            self._upstream[node] = set(_walk(node, self._sources)) - {node}
-        return waiting & self._upstream[node]
+    @cached_property
+    def _waits_for(self) -> dict[str, int]:
+        """For each join, the nodes that go before it. As bits, since sets would be quadratic."""
+        upstream, waits_for, seen = {START: 0}, {}, {START}
+        for first in reversed(self._reached):
+            # Walked backwards in this order, a group is nodes that all reach each other, and
+            # comes after every group that reaches it (Kosaraju's algorithm).
+            group = list(_walk(first, self._sources, seen))
+            reach = self._bits(group)
+            for source in {source for node in group for source in self._sources[node]}:
+                reach |= upstream.get(source, 0)
+            upstream |= dict.fromkeys(group, reach)
+
+            joins = [node for node in self.in_order(group) if len(self._sources[node]) > 1]
+            kin = {n: frozenset(self._sources[n]) for n in joins if n not in self._sources[n]}
+            peers: dict[frozenset[str], int] = defaultdict(int)
+            for node, sources in kin.items():
+                peers[sources] |= self._bits([node])
+            for node in reversed(joins):  # each waits for the earlier ones only
+                reach &= ~self._bits([node])
+                waits_for[node] = reach & ~peers[kin[node]] if node in kin else reach
+        return waits_for
+
+    def _bits(self, nodes: Iterable[str]) -> int:
+        return sum(1 << self._order[node] for node in nodes)
 
 
-def _walk(start: str, neighbours: dict[str, set[str]]) -> Iterator[str]:
-    seen, stack = {start}, [start]
+def _walk(start: str, neighbours: dict[str, set[str]], seen: set[str]) -> Iterator[str]:
+    """The unseen nodes that `start` leads to, depth first, each after those that it led to."""
+    stack = [("", iter([start]))]
     while stack:
-        yield (node := stack.pop())
-        fresh = neighbours.get(node, set()) - seen
-        seen |= fresh
-        stack += fresh
+        if fresh := next((node for node in stack[-1][1] if node not in seen), None):
+            seen.add(fresh)
+            stack.append((fresh, iter(neighbours[fresh])))
+        elif done := stack.pop()[0]:
+            yield done
 
 
 def mermaid(nodes: Iterable[str], edges: list[Edge]) -> str:

@@ -4,8 +4,10 @@ import operator
 import random
 from collections import Counter
 
+import pytest
+
 from agl import END, START, Graph
-from tests.graph.aids import Events
+from tests.graph.aids import Events, nothing
 
 MAX_WAVES = 25
 
@@ -36,9 +38,12 @@ def expected_waves(names, edges, routes):
     for via in names:
         reaches |= {(a, d) for a, b in reaches if b == via for c, d in reaches if c == via}
 
+    sources = {node: {a for a, b in links if b == node} for node in names}
+
     def must_wait(node, other):
-        is_join = sum(b == node for _, b in links) > 1
-        return is_join and other != node and (other, node) in reaches
+        alike = sources[node] == sources[other] and not {node, other} & sources[node]
+        peers = alike and (node, other) in reaches
+        return len(sources[node]) > 1 and other != node and (other, node) in reaches and not peers
 
     def goes_first(node, other):
         return must_wait(other, node) and names.index(node) < names.index(other)
@@ -105,3 +110,29 @@ async def test_with_no_cycle_a_node_runs_once_and_after_every_branch_that_leads_
         taken = [(a, b) for a, b in edges + chosen if a in wave_of]
         assert sorted(result.path) == sorted({b for _, b in taken}), seed
         assert all(wave_of[a] < wave_of[b] for a, b in taken), seed
+
+
+@pytest.mark.parametrize("declared", ["plan a b c review", "review c b a plan"])
+def test_writers_that_a_review_sends_back_run_as_one_wave(declared):
+    graph, events, verdicts = Graph(), Events(), [END, ["a", "c"]]
+    for name in declared.split():
+        graph.node(name, nothing)
+    for writer in "abc":
+        graph.edge("plan", writer).edge(writer, "review")
+    graph.edge(START, "plan").route("review", lambda s: verdicts.pop(), [*"abc", END])
+
+    assert graph.run(plugins=events).passed
+    waves = [" ".join(sorted(wave)) for wave in events.waves()]
+    assert waves == ["plan", "a b c", "review", "a c", "review"]
+
+
+def test_thousands_of_joins_each_wait_for_their_longer_branch():
+    graph, last, expected = Graph(), START, []
+    for stage in range(2000):
+        detour, join = f"detour {stage}", f"join {stage}"
+        graph.node(join, nothing).node(detour, nothing)
+        graph.edge(last, join).edge(last, detour).edge(detour, join)
+        last = join
+        expected += [detour, join]
+
+    assert graph.run().path == expected
