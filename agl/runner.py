@@ -119,7 +119,7 @@ async def _claim(journal: Journal, run: Run) -> Tape:
 async def _open(run: Run, tape: Tape, life: Life) -> bool:
     """Start the record or take it up. True if the run had finished."""
     if (opening := tape.get("start")) is None:
-        await tape.put("start", {"v": FORMAT_VERSION, "name": run.name, **life.opening()})
+        await tape.note("start", {"v": FORMAT_VERSION, "name": run.name, **life.opening()})
         return False
     ending = None if run._replaying else tape.get("end")
     finished = life.reopen(opening, ending)
@@ -136,7 +136,7 @@ async def _live(run: Run, life: Life, began: float) -> None:
         status = await life.body()
         if run._tape and "end" not in run._tape:
             ending = {"status": status, "step": run.step, "ms": elapsed_ms(began)}
-            await run._tape.put("end", ending | life.ending())
+            await run._tape.note("end", ending | life.ending())
         run.status = status
     except BaseException as error:
         _stop(run, error)

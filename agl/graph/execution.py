@@ -94,6 +94,8 @@ class Execution:
                 pending += visit.end.pending
                 continue
             self._path.append(visit.name)
+            if visit.unwritten and run._tape:  # only now, since no sibling builds on it
+                run._tape.hold(*visit.unwritten)
             if isinstance(visit.end, Outcome):
                 writes += [(visit.name, updates) for updates in visit.end.writes]
                 (self._failing.discard if visit.end.passed else self._failing.add)(visit.name)
@@ -145,7 +147,7 @@ class Execution:
                 )
         targets = [route.targets[label] for label in labels]
         if tape:
-            await tape.put(key, targets)
+            await tape.note(key, targets)
         for label, target in zip(labels, targets, strict=True):
             run.emit("route", graph=run.name, router=source, label=str(label), target=target)
             await run._hooks.fire("on_route", self._graph, source, label, target)

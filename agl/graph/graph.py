@@ -258,6 +258,8 @@ class _GraphNode(Node):
             changed = changes(run.state, child.state)
             plain = {k: v for k, v in changed.items() if k not in self.reducers}
             reduced = ({k: w[k] for k in w if k in self.reducers} for w in execution.writes)
-            return Outcome([plain, *filter(None, reduced)], child.status == "pass")
+            passed = child.status == "pass"
+            final = passed or not (child._tape and child._tape.reel.held)
+            return Outcome([plain, *filter(None, reduced)], passed, final=final)
 
         return await self._persist(run, key, once)

@@ -26,6 +26,7 @@ class Outcome:
     writes: list[State]  # more than one only for a graph, whose writes each meet our reducers
     passed: bool = True
     error: BaseException | None = None  # of a loop, which is worth a retry but stops nothing
+    final: bool = True  # false if a loop in it erred, which a resume may try again
 
 
 Attempt = Callable[[], Awaitable[Outcome]]
@@ -56,7 +57,7 @@ class LoopNode:
 
             parsed = to_jsonable_python(result.parsed) if result.passed else None
             updates[f"{self.out}_parsed"] = parsed
-        return Outcome([updates], result.passed, result.error)
+        return Outcome([updates], result.passed, result.error, final=result.error is None)
 
     def _task(self, node: str, state: State) -> Task:
         if callable(self.task):
@@ -208,7 +209,8 @@ class MapNode(Node):
         updates = {self.out: [result["value"] for result in results]}
         for suffix in self.fn.suffixes if isinstance(self.fn, LoopNode) else ():
             updates[f"{self.out}_{suffix}"] = [result.get(suffix) for result in results]
-        return Outcome([updates], all(result["passed"] for result in results))
+        passed = all(result["passed"] for result in results)
+        return Outcome([updates], passed, final=not any("erred" in result for result in results))
 
     async def _item(self, run: Run, key: str, item: Any, state: State) -> dict[str, Any]:
         async def once() -> Outcome:
@@ -223,6 +225,8 @@ class MapNode(Node):
             return dict(recorded)
         outcome = await self._persist(run, key, once)
         result = outcome.writes[0] | {"passed": outcome.passed}
+        if not outcome.final:
+            return result | {"erred": True}
         if run._tape:
             owner = f"The output of map {self.name!r}"
             result["value"] = as_stored({self.out: result["value"]}, owner)[self.out]

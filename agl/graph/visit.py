@@ -22,6 +22,7 @@ class Visit:
     """`key` is the same in every resume. Once it is made, `end` says how the node came out."""
 
     end: Outcome | BaseException
+    unwritten: tuple[str, Any] | None = None  # the record of an outcome that is not final
 
     def __init__(self, graph: "Graph", run: Run, node: Node, key: str) -> None:
         self.name = node.name
@@ -59,7 +60,11 @@ class Visit:
             owner = f"The output of node {self.name!r}"
             outcome.writes = [as_stored(updates, owner) for updates in outcome.writes]
             writes = [write_record(run.state, updates) for updates in outcome.writes]
-            await run._tape.put(f"node:{self._key}", {"writes": writes, "passed": outcome.passed})
+            record = f"node:{self._key}", {"writes": writes, "passed": outcome.passed}
+            if outcome.final:
+                await run._tape.put(*record)
+            else:
+                self.unwritten = record
         return outcome
 
     def _emit(self, kind: str, /, **fields: Any) -> None:

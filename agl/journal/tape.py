@@ -2,11 +2,14 @@
 
 A resumed run executes from its start, and wherever a key already has a record, takes the record
 in place of doing the work. docs/journal.md lists the keys.
+
+A failure that is worth another try is held back, and written only before a record that may build
+on it. If none comes, a resume finds no trace of the failure.
 """
 
 import dataclasses
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -28,6 +31,7 @@ class Reel:
         self.asked: dict[str, ToolCall] = {}  # deferred calls, by the id that a person decides
         self.spent: dict[str, list[Usage]] = defaultdict(list)  # by run prefix, children included
         self.asides_used: set[str] = set()
+        self.held: deque[Record] = deque()
         key = "start"
         try:
             if key in self.bodies and jsonio.decode(self.bodies[key])["v"] > FORMAT_VERSION:
@@ -82,10 +86,24 @@ class Tape:
     async def put(self, key: str, value: Any) -> None:
         if claim := self.reel.claim:
             body = jsonio.encode(value)
+            while self.reel.held:
+                await claim.append(*self.reel.held.popleft())
             await claim.append(self.prefix + key, body)
             self.reel.bodies[self.prefix + key] = body
             if self.prefix:  # a child that is tried again in this process looks up its spend
                 self.reel.index(self.prefix + key, value)
+
+    def hold(self, key: str, value: Any) -> None:
+        """Record something only if a `put` follows."""
+        body = self.reel.bodies[self.prefix + key] = jsonio.encode(value)
+        self.reel.held.append((self.prefix + key, body))
+
+    async def note(self, key: str, value: Any) -> None:
+        """Record a start, a route or an end: no work in itself, so it waits with what is held."""
+        if self.reel.held:
+            self.hold(key, value)
+        else:
+            await self.put(key, value)
 
     def child(self, key: str) -> "Tape":
         return Tape(self.reel, f"{self.prefix}{key}/")

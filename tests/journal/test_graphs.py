@@ -7,7 +7,7 @@ import pytest
 from agl import END, START, Graph, JournalError, Loop
 from agl.testing import ScriptedLLM, tool_call
 from tests.graph.aids import Events, chain, fan, nothing
-from tests.journal.aids import Desk, down_after, script
+from tests.journal.aids import Desk, script
 
 
 def fails_once():
@@ -208,10 +208,3 @@ def test_however_a_value_changes_a_resume_rebuilds_it_exactly(journal, seed):
     resumed = graph.run(journal=journal, run_id="x")
 
     assert resumed.passed and repr(resumed.state) == repr(first.state)
-
-
-def test_a_loop_that_errs_in_its_last_try_makes_the_graph_fail_for_good(journal):
-    def run(llm):
-        return chain(a=Loop(llm).as_node("Go", out="a")).run(journal=journal, run_id="x").status
-
-    assert (run(down_after()), run(script("Up."))) == ("fail", "fail")
