@@ -13,6 +13,7 @@ _DURATION = re.compile(
     r"(\d{1,5}) ?(m|mins?|minutes?|h|hrs?|hours?|d|days?)", re.IGNORECASE | re.ASCII
 )
 _SECONDS = re.compile(r"(\d{1,7}) ?(s|secs?|seconds?)", re.ASCII)  # too short for a cadence
+_TO_SUNDAY = re.compile(r"(?<!sun)(?<!0)-sun\b", re.IGNORECASE)  # as in sat-sun; cronsim reads 0
 _UNIT_S = {"m": 60, "h": 3600, "d": 86400}
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NICKNAMES = {
@@ -63,7 +64,8 @@ def next_fire(schedule: str, timezone: str | None, now: float, last: float | Non
 
     try:
         # In the repeated hour of autumn, the next wall-clock slot may already lie behind us.
-        slots = (slot.timestamp() for slot in CronSim(schedule, datetime.fromtimestamp(now, tz)))
+        times = CronSim(_TO_SUNDAY.sub("-7", schedule), datetime.fromtimestamp(now, tz))
+        slots = (slot.timestamp() for slot in times)
         return next(slot for slot in slots if slot > now)
     except CronSimError as error:
         raise ConfigError(f"The cron expression {schedule!r} is wrong: {error}.") from None

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -92,3 +93,13 @@ def test_any_text_gives_a_time_to_come_or_a_clear_error(text, now):
         assert "schedule" in str(error) or "cron" in str(error)
     else:
         assert datetime.fromtimestamp(following, UTC) > datetime.fromtimestamp(now, UTC)
+
+
+@pytest.mark.parametrize(("days", "first"), [("sat-sun", [6, 7, 13]), ("SUN-SUN", [7, 14, 21])])
+def test_a_range_of_days_may_end_on_sunday(days, first):
+    now, fired = datetime(2027, 3, 1, tzinfo=UTC).timestamp(), []
+    for _ in first:
+        now = cadence.next_fire(f"0 9 * * {days}", None, now)
+        fired.append(datetime.fromtimestamp(now, UTC).day)
+
+    assert fired == first
