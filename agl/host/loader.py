@@ -59,7 +59,19 @@ class Loader:
         # Half a reload is worse than either, and the caller may be a surface that it stops.
         with bound(off_the_record, False):
             context = self._runtime.fresh_context()
-        await asyncio.shield(asyncio.create_task(in_turn(), context=context))
+        # Surfaces live on the host's loop, whichever loop asks.
+        load = context.run(asyncio.run_coroutine_threadsafe, in_turn(), self._runtime.loop)
+        await asyncio.shield(asyncio.wrap_future(load))
+
+    @property
+    def loading(self) -> bool:
+        """Whether the kit may still lack what a plugin is about to register."""
+        return self._reloading.locked()
+
+    async def loaded(self) -> None:
+        """Wait until no load is under way."""
+        async with self._reloading:
+            pass
 
     async def _load(self, config: Config) -> None:
         """Register the plugins in place of the last load, and sweep up after those that are off."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from agl._base import jsonio
 from agl._base.extras import require
-from agl._base.text import read_text
+from agl._base.text import nearest, read_text
 from agl.errors import ConfigError
 from agl.host import checks
 from agl.host.config import FILE, Config, convert, read_toml
@@ -59,6 +59,9 @@ def discover(home: Path, config: Config, plugin_dirs: Iterable[Path] = ()) -> li
         if (hidden := found.pop(info.id, None)) and hidden.path != info.path:
             log.info("The plugin %r in %s replaces that in %s.", info.id, folder, hidden.path)
         found[info.id] = info
+    for plugin_id in sorted(config.plugins.keys() - found.keys()):
+        if hint := nearest(plugin_id, found):
+            log.warning("%s: there is no plugin %r.%s", FILE, plugin_id, hint)
     return list(found.values())
 
 
@@ -98,6 +101,10 @@ def _describe(folder: Path, config: Config) -> PluginInfo:
     except ConfigError as error:
         return PluginInfo(folder.name, folder, status="failed", error=str(error))
     chosen = dict(config.plugins.get(manifest.id, {}))
+    known = {"enabled", *manifest.config}
+    for key in sorted(chosen.keys() - known):  # a setting needs no default, so only a near miss
+        if hint := nearest(key, known - chosen.keys()):
+            log.warning("%s: plugins.%s has no setting %r.%s", FILE, manifest.id, key, hint)
     return PluginInfo(
         id=manifest.id,
         path=folder,

@@ -47,8 +47,15 @@ class Models:
 
     def main(self, settings: ModelSettings) -> ChatModel:
         """The model that the host was given, else the one that `settings` describe."""
-        main: ChatModel = self._given or self._configured(settings)
+        main: ChatModel = self._configured(settings) if self._given is None else self._given
         return main
+
+    def gateway(self, settings: ModelSettings) -> LLM | None:
+        """What has the gateway's URL and key: the main model, else `model.api_base`."""
+        if isinstance(main := self.main(settings), LLM) and not main._endpoint.embedded:
+            return main
+        named = self._configured(settings) if settings.api_base else None
+        return named if named and not named._endpoint.embedded else None
 
     def get(self, name: str | None = None) -> ChatModel:
         """The main model, or the one of this name on the same gateway."""

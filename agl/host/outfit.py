@@ -15,7 +15,6 @@ from agl.host import agent_tools
 from agl.host.config import FILE, Config
 from agl.host.kit import AnyTool, Kit
 from agl.host.memory import Memory, memory_tools
-from agl.llms import LLM
 from agl.plugins.approval import Approval
 from agl.plugins.budget import Budget
 from agl.plugins.compact import Compact
@@ -63,9 +62,9 @@ class Outfitter:
             raise ConfigError(
                 f"agent.workspace cannot be {kit.workspace}: {error.strerror}."
             ) from error
-        llm = self._runtime.models.main(config.model)
-        gateway = [llm.base_url] if isinstance(llm, LLM) and not llm._endpoint.embedded else []
-        kit.egress = std_tools.Egress(config.egress.allowed_hosts or None, gateway)
+        gateway = self._runtime.models.gateway(config.model)
+        trusted = [gateway.base_url] if gateway else []
+        kit.egress = std_tools.Egress(config.egress.allowed_hosts or None, trusted)
         self._assemble(kit)  # so that no run is ever without its budget and approvals
         return kit
 

@@ -58,7 +58,7 @@ class Runtime:
         self.background = Background(self)
         self.agents = Agents(self, plugins)
         self.loader = Loader(self, plugin_dirs)
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._stopped: asyncio.Future[Any] | None = None
         self._open_spaces: list[Space] = []
 
@@ -73,7 +73,9 @@ class Runtime:
         self.store, self.engine = self.stored.store, self.stored.engine
         self.scheduler, self.watches = Scheduler(self), Watches(self)
         settings = self.config.knowledge
-        gateway = self.models.get() if settings.embeddings == "gateway" else None
+        gateway = (
+            self.models.gateway(self.config.model) if settings.embeddings == "gateway" else None
+        )
         self.knowledge = await stack.enter_async_context(
             open_knowledge(
                 self.store.db, settings, home=self.home, llm=gateway, clock=self.clock.now
@@ -147,21 +149,32 @@ class Runtime:
             _close(work)  # if it was cancelled before it began
 
         def start() -> None:
-            task = self._loop.create_task(contained(), context=context)
+            task = self.loop.create_task(contained(), context=context)
             self.tasks.add(task)
             task.add_done_callback(ended)
 
-        if self.closed or self._loop.is_closed():
+        if self.closed or self.loop.is_closed():
             _close(work)
-        elif asyncio._get_running_loop() is self._loop:
+        elif asyncio._get_running_loop() is self.loop:
             start()
         else:
-            self._loop.call_soon_threadsafe(start)
+            self.loop.call_soon_threadsafe(start)
 
     def call_hooks(self, name: str, record: object) -> None:
         """Give each plugin's hook its own copy of a watch or a goal. None waits for another."""
-        for hook in self.kit.hooks.get(name, ()):
-            self.spawn(call_off_loop(hook, copy.deepcopy(record)), f"An {name} hook")
+
+        def call() -> None:
+            for hook in self.kit.hooks.get(name, ()):
+                self.spawn(call_off_loop(hook, copy.deepcopy(record)), f"An {name} hook")
+
+        async def call_when_loaded() -> None:
+            await self.loader.loaded()
+            call()
+
+        if self.loader.loading:
+            self.spawn(call_when_loaded(), f"The {name} hooks")
+        else:
+            call()
 
     async def _end_tasks(self) -> None:
         if self.tasks:

@@ -76,6 +76,7 @@ def plugin_spec(runtime: "Runtime", name: str, args: dict[str, Any] | None) -> d
 async def observe(runtime: "Runtime", spec: dict[str, Any], context: VerifyContext) -> VerifyResult:
     """Ask the verifier that `spec` names. Raises `NoObservation`."""
     name = spec["check"]
+    await runtime.loader.loaded()  # or a reload would read as a plugin that is gone
     if (verifier := runtime.kit.verifiers.get(name)) is None:
         raise NoObservation(f"Paused: no loaded plugin has the verifier {name!r}.")
     try:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from agl.errors import AglError
 from agl.host.current import current_host, running_hosts
 from agl.host.errors import Unavailable
+from agl.host.registry import current_registry
 from agl.host.runtime import Runtime
 
 log = logging.getLogger("agl.sdk")
@@ -29,6 +30,8 @@ def reply(work: Callable[[Runtime], Reply], **blank: Any) -> Reply:
     try:
         return {"ok": True, **work(runtime())}
     except AglError as error:
+        if registry := current_registry.get():  # `register()` has nobody to pass the reply to
+            log.warning("The plugin %r was refused: %s", registry.plugin_id, error)
         return {"ok": False, **blank, "message": str(error)}
 
 

@@ -37,8 +37,8 @@ def gateway_client(*, timeout: float | None = None) -> Any:
     extras.require("host", "gateway_client", "httpx")
     import httpx
 
-    llm = host.llm if (host := current_host()) else LLM()
-    if not isinstance(llm, LLM) or llm._endpoint.embedded:
+    llm = host._runtime.models.gateway(host.config.model) if (host := current_host()) else LLM()
+    if llm is None or llm._endpoint.embedded:
         raise ConfigError("The model is not on a gateway. Set model.api_base in agl.toml.")
     base, secret = httpx.URL(llm.base_url), llm._endpoint.headers | llm._headers
 

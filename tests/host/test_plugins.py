@@ -314,3 +314,33 @@ async def test_a_plugin_has_a_folder_and_cannot_leave_it(start):
     for plugin_id in ("", "..", "a/b", "a:b", ".hidden", None):
         with pytest.raises(ValueError, match="plugin_id"):
             sdk.plugin_store(plugin_id=plugin_id)
+
+
+async def test_a_reload_from_another_event_loop_keeps_surfaces_on_the_hosts(start):
+    loops = []
+    plugin(lambda r: r.register_surface(lambda: loops.append(asyncio.get_running_loop())))
+    h = await start()
+
+    await asyncio.to_thread(asyncio.run, h.host.reload())
+
+    assert loops == [asyncio.get_running_loop()] * 2
+
+
+async def test_what_the_sdk_refuses_in_register_is_logged(start, caplog):
+    plugin(lambda registry: sdk.create_watch(condition="full", verifier="p:ful"))
+
+    await start()
+
+    assert "The plugin 'p' was refused: No loaded plugin has the verifier 'p:ful'" in caplog.text
+
+
+async def test_a_misspelt_plugin_or_setting_is_logged_with_the_nearest(start, caplog):
+    plugin(lambda registry: None, "disk", "[config]\nmax_percent = 90")
+    config = "[plugins.disk]\nmax_precent = 5\ntoken = 'x'\n[plugins.dsik]\n[plugins.elsewhere]"
+
+    await start(config=config)
+
+    assert [record.getMessage().partition(": ")[2] for record in caplog.records] == [
+        "plugins.disk has no setting 'max_precent'. Did you mean 'max_percent'?",
+        "there is no plugin 'dsik'. Did you mean 'disk'?",
+    ]

@@ -175,3 +175,14 @@ async def test_a_model_that_is_on_no_gateway_has_no_client(start):
 
     with pytest.raises(ConfigError, match=r"model\.api_base"):
         sdk.gateway_client()
+
+
+async def test_a_stand_in_model_leaves_the_gateway_to_the_settings(start):
+    with ScriptedServer("Hello.") as server:
+        await start(config=f'[model]\napi_base = "{server.url}"')
+
+        async with sdk.gateway_client() as client:
+            request = {"model": "m", "messages": [{"role": "user", "content": "Hi."}]}
+            response = await client.post("/chat/completions", json=request)
+
+    assert response.json()["choices"][0]["message"]["content"] == "Hello."

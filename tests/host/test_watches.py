@@ -1,7 +1,9 @@
+import asyncio
+
 import pytest
 
 from agl import sdk
-from agl.host import ACTIVITY
+from agl.host import ACTIVITY, VerifyResult
 from tests.host.aids import Gate, World, echo, plugin, said, turns, until
 
 
@@ -274,3 +276,55 @@ async def test_there_is_never_half_a_goal_loop(start, world):
         assert not goal_loop(loop_id="other", **bad)["ok"]
 
     assert (sdk.list_watches(), await h.host.jobs.page()) == before
+
+
+def slow_to_reload(world):
+    """Makes the next load of `world`'s plugin wait at the gate, before it registers anything."""
+    gate = Gate()
+
+    async def register(registry):
+        await gate()
+        world.register(registry)
+
+    plugin(register)
+    return gate
+
+
+async def test_a_last_check_that_falls_in_a_reload_waits_for_its_verifier(start, world):
+    h = await start()
+    watch(deadline=h.clock.now() + 1)
+    await h.settle()
+    gate, world.met = slow_to_reload(world), True
+    reload = asyncio.create_task(h.host.reload())
+    await gate.reached()
+
+    h.clock.advance(1)
+    await until(lambda: h.host._runtime.calls or sdk.list_watches()[0]["status"] != "active")
+    gate.open()
+    await reload
+    await h.settle()
+
+    assert world.hooks == ["on_met"]
+
+
+async def test_a_watch_that_fires_during_a_reload_reaches_its_hooks(start, world):
+    check = Gate(VerifyResult(True))
+
+    async def look(spec, context):
+        return await check()
+
+    world.look = look
+    h = await start()
+    watch()
+    await check.reached()
+    gate = slow_to_reload(world)
+    reload = asyncio.create_task(h.host.reload())
+    await gate.reached()
+
+    check.open()
+    await until(lambda: sdk.list_watches()[0]["status"] == "met")
+    gate.open()
+    await reload
+    await h.settle()
+
+    assert world.hooks == ["on_met"]
