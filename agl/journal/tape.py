@@ -39,9 +39,10 @@ class Reel:
                     f"Run {run_id!r} was recorded by a newer agl. Upgrade agl to open it."
                 )
             for key, body in self.bodies.items():
-                if _kind(key) in ("llm", "aside", "call") and not key.startswith("decision:"):
-                    self.index(key, jsonio.decode(body))
-        except (ValueError, LookupError, TypeError) as error:
+                record = jsonio.decode(body)  # every one, so that damage shows before any work
+                if not key.startswith("decision:"):
+                    self.index(key, record)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise JournalError(
                 f"The record {key!r} of run {run_id!r} is damaged. Restore the journal from a "
                 "backup, or choose another run_id."

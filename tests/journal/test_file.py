@@ -156,3 +156,20 @@ def test_threads_and_processes_create_and_share_one_file_and_lose_nothing():
     assert [other.wait() for other in others] == [0, 0]
     assert [result.error for result in results] == [None] * 80
     assert len(Journal("runs.db").runs(status="pass")) == 160
+
+
+@pytest.mark.parametrize("lost", [1, 100, 5000])
+def test_a_copy_that_was_cut_short_is_called_damaged(lost):
+    def page() -> str:
+        return "x" * 3000
+
+    def read(path):
+        with Journal(path) as journal:
+            llm = script(*[tool_call("page")] * 6, "Done.")
+            return Loop(llm, [page], journal=journal).run("Read", run_id="x")
+
+    read("whole.db")
+    Path("cut.db").write_bytes(Path("whole.db").read_bytes()[:-lost])
+    error = read("cut.db").error
+
+    assert isinstance(error, JournalError) and "Restore the journal" in str(error)
