@@ -138,7 +138,8 @@ class Execution:
         except Exception as failure:
             failure.add_note(f"in the router after {source!r} of graph {run.name!r}")
             raise
-        labels = choice if isinstance(choice, list) else [choice]
+        several = isinstance(choice, list | tuple | set) and not route.has(choice)
+        labels = list(choice) if several else [choice]
         for label in labels:
             if not route.has(label):
                 raise GraphError(

@@ -121,7 +121,16 @@ def test_a_router_may_be_async_start_the_graph_and_choose_several():
     graph.route(START, choose, ["a", "b", "c"])
 
     assert graph.run({"wanted": ["c", "a"]}).path == ["a", "c"]
+    assert graph.run({"wanted": ("c", "a")}).path == graph.run({"wanted": {"c", "a"}}).path
+    assert graph.run({"wanted": ("c", "a")}).path == ["a", "c"]
     assert graph.run({"wanted": []}).path == []
+
+
+def test_a_tuple_that_is_a_label_is_one_choice():
+    graph = Graph().node("a", nothing).node("b", nothing)
+    graph.route(START, lambda s: (1, 2), {1: "a", 2: "a", (1, 2): "b"})
+
+    assert graph.run().path == ["b"]
 
 
 def test_a_router_neither_edits_the_state_nor_holds_up_the_event_loop():
