@@ -17,6 +17,8 @@ from pathlib import Path
 
 from scripts.services import Missing, Postgres, Process, Temporal
 
+DRAIN_S = 5
+
 
 class Agl(Process):
     """`agl serve` or `agl worker`."""
@@ -70,8 +72,8 @@ def _start(stack: ExitStack, folder: Path, workers: int) -> list[Process]:
     (folder / "env").write_text("".join(f"export {name}={env[name]}\n" for name in env))
     server = Agl(["serve"], folder / "server.log", env | {"AGL_CLUSTER_SLOTS": "0"})
     hosts = [Agl(["worker"], folder / f"worker-{n + 1}.log", env) for n in range(workers)]
+    stack.callback(_stop_together, [*hosts, server])
     for host in (*hosts, server):
-        stack.callback(host.stop)
         host.launch()
     processes = [postgres, temporal, *hosts, server]
     for process in processes:
@@ -80,6 +82,19 @@ def _start(stack: ExitStack, folder: Path, workers: int) -> list[Process]:
     print(f"For one more worker: . {folder / 'env'} && agl worker")
     print(f"The cluster is ready. Open {server.link}", flush=True)
     return processes
+
+
+def _stop_together(hosts: list[Agl]) -> None:
+    """Stopped one by one, each worker would hand its turns to the next, and wait for them anew."""
+    print(f"\nStopping. Running turns get {DRAIN_S} s, and resume at the next start.", flush=True)
+    for host in hosts:
+        if host.running:
+            host.send(signal.SIGTERM)
+    deadline = time.monotonic() + DRAIN_S
+    while any(host.running for host in hosts) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for host in hosts:
+        host.stop()  # a second signal ends its wait
 
 
 def _watch(processes: list[Process]) -> None:

@@ -48,6 +48,7 @@ def test_it_serves_a_turn_and_ctrl_c_stops_everything(postgres):  # which skips 
             assert ended["answer"] == "Hello."
             assert cluster.stop(signal.SIGINT) == 0
 
+    assert "Stopping. Running turns get" in cluster.output()
     pids = re.findall(r"pid (\d+)", cluster.output())
     assert len(pids) == 5
     for pid in pids:
