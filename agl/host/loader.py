@@ -126,8 +126,10 @@ class Loader:
                         await _call(stop, *_handle_for(stop, started.task))
                 except Exception:
                     log.exception("The surface %r did not stop cleanly.", started.surface.name)
-            started.task.cancel()
-            await asyncio.wait([started.task], timeout=STOP_TIMEOUT_S)
+            made = _returned(started.task)
+            last = made if isinstance(made, asyncio.Task) else started.task
+            last.cancel()
+            await asyncio.wait([last], timeout=STOP_TIMEOUT_S)
 
     async def close(self) -> None:
         async with self._reloading:
@@ -152,6 +154,7 @@ class Loader:
         else:
             info.status, info.surfaces = "loaded", [s.name for s in registry._surfaces]
             self._loaded.append((info, registry))
+        registry._registering = False
 
     def _unload(self) -> None:
         while self._loaded:
@@ -189,7 +192,11 @@ def _handle_for(stop: Callable[..., Any], task: asyncio.Task[Any]) -> list[Any]:
     try:
         inspect.signature(stop).bind()
     except TypeError:
-        return [task.result() if task.done() and not task.cancelled() else None]
+        return [_returned(task)]
     except ValueError:  # a built-in with no signature
         pass
     return []
+
+
+def _returned(task: asyncio.Task[Any]) -> Any:
+    return task.result() if task.done() and not task.cancelled() else None

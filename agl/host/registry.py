@@ -57,7 +57,7 @@ class Registry:
         self._reactions: list[Reaction] = []
         self._undo = ExitStack()  # takes its entries out of the kit, should `register()` raise
         self._subscriptions = ExitStack()
-        self._unloaded = False
+        self._registering, self._unloaded = True, False
 
     def register_tool(self, tool: Tools) -> None:
         """Give the agent a function, a `Tool`, or a list of them."""
@@ -162,6 +162,11 @@ class Registry:
     def _own(self, reaction: Reaction) -> None:
         self._reactions.append(reaction)
         self._until_unloaded(reaction.detach)
+        self._if_load_fails(reaction.cancel)
+
+    def _if_load_fails(self, undo: Callable[[], object]) -> None:
+        if self._registering:
+            self._undo.callback(undo)
 
     def _until_unloaded(self, unsubscribe: Callable[[], None]) -> None:
         if self._unloaded:

@@ -35,6 +35,12 @@ def reply(work: Callable[[Runtime], Reply], **blank: Any) -> Reply:
         return {"ok": False, **blank, "message": str(error)}
 
 
+def if_load_fails(undo: Callable[[], object]) -> None:
+    """In `register()`: take back what was just stored, should it go on to raise."""
+    if registry := current_registry.get():
+        registry._if_load_fails(undo)
+
+
 async def areply(work: Callable[[Runtime], Reply], **blank: Any) -> Reply:
     """`reply`, off the event loop if the store is remote."""
     if (host := current_host()) is None:

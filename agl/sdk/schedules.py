@@ -12,7 +12,7 @@ from agl.host.reactions import Reaction
 from agl.host.registry import current_registry
 from agl.host.runtime import Runtime
 from agl.host.scheduler import ACTIVITY, plugin_prefix
-from agl.sdk._answers import Reply, reply, value
+from agl.sdk._answers import Reply, if_load_fails, reply, value
 
 log = logging.getLogger("agl.sdk")
 
@@ -32,6 +32,7 @@ def run_in_session(
             "delay_seconds", max(0, checks.number("delay_seconds", delay_seconds))
         )
         job = runtime.scheduler.once(session_id, prompt, runtime.clock.now() + delay_s, job_id)
+        if_load_fails(lambda: runtime.scheduler.cancel(job.id))
         at = iso(job.next_fire)
         return {
             "job_id": job.id,

@@ -6,8 +6,9 @@ from agl.errors import ConfigError
 from agl.host import cadence, checks
 from agl.host.runtime import Runtime
 from agl.host.scheduler import ACTIVITY
-from agl.sdk._answers import Reply, areply, reply, value
+from agl.sdk._answers import Reply, areply, if_load_fails, reply, value
 from agl.sdk.schedules import owned_id, refuse_incognito
+from agl.store.records import Watch
 
 
 def create_watch(
@@ -58,6 +59,7 @@ def create_watch(
             trigger=trigger,
             repeat=repeat,
         )
+        _clear_if_load_fails(runtime, watch)
         return {"watch_id": watch.id, "message": f"The watch {watch.id} is {watch.status}."}
 
     return reply(store, watch_id=None)
@@ -153,6 +155,7 @@ def start_goal_loop(
                 run_session=session_id,
             )
             runtime.scheduler.recurring(session_id or ACTIVITY, prompt, schedule, timezone, job_id)
+        _clear_if_load_fails(runtime, watch)
         message = f"The loop {loop_id} runs on {schedule!r}, and its watch is {watch.status}."
         ids = {"watch_id": watch_id, "job_id": job_id}
         return {"goal": goal, "loop_id": loop_id, **ids, "schedule": schedule, "message": message}
@@ -179,6 +182,11 @@ def stop_goal_loop(*, plugin_id: str, loop_id: str) -> Reply:
         }
 
     return reply(remove, loop_id=loop_id, job_cancelled=False, watch_cleared=False)
+
+
+def _clear_if_load_fails(runtime: Runtime, watch: Watch) -> None:
+    if watch.last_checked is None:  # one that has seen something only pauses, to keep its edge
+        if_load_fails(lambda: runtime.watches.clear(watch.id))
 
 
 def _ids(plugin_id: str, loop_id: str) -> tuple[str, str]:

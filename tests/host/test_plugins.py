@@ -344,3 +344,40 @@ async def test_a_misspelt_plugin_or_setting_is_logged_with_the_nearest(start, ca
         "plugins.disk has no setting 'max_precent'. Did you mean 'max_percent'?",
         "there is no plugin 'dsik'. Did you mean 'disk'?",
     ]
+
+
+async def test_a_surfaces_task_ends_with_its_plugin(start):
+    gate = Gate()
+    plugin(lambda registry: registry.register_surface(lambda: asyncio.create_task(gate())))
+    h = await start()
+    await gate.reached()
+
+    await h.host.reload()
+
+    assert gate.cancelled == 1
+
+
+@pytest.mark.store_contract
+async def test_a_failed_load_takes_back_what_it_armed_but_no_watchs_state(start):
+    world = World()
+    h = await start()
+    sdk.create_watch(condition="old", verifier="p:look")
+    await h.settle()
+
+    def register(registry):
+        world.register(registry)
+        for condition in ("old", "new"):
+            sdk.create_watch(condition=condition, verifier="p:look")
+        ids = {"plugin_id": "p", "loop_id": "l"}
+        sdk.start_goal_loop(goal="rich", verifier="p:look", every="1m", prompt="Trade.", **ids)
+        sdk.run_in_session("a", "Hello.")
+        sdk.react_on("p.#", prompt=lambda event: "React.", job_id="r", debounce_s=5)
+        registry.emit("ready")
+        raise RuntimeError("no")
+
+    plugin(register)
+    await h.host.reload()
+    await h.advance(120)
+
+    assert [watch["condition"] for watch in sdk.list_watches()] == ["old"]
+    assert said(h.llm) == []
