@@ -1,5 +1,6 @@
 """Verifiers: a host plugin's functions that say whether a condition holds in the real world."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -85,7 +86,11 @@ async def observe(runtime: "Runtime", spec: dict[str, Any], context: VerifyConte
         if not hasattr(result, "met"):
             raise TypeError(f"it returned {checks.shown(result)}, not a VerifyResult")
         return VerifyResult(bool(result.met), _text(result.reason), _text(result.evidence))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        # A verifier that awaited some cancelled task has failed; only our own cancel goes on up.
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
         cause = f"no answer in {TIMEOUT_S} s" if limit.expired() else secrets.scrub(describe(error))
         log.warning("The verifier %s failed: %s", name, cause)
         raise NoObservation(f"The verifier {name} failed: {cause}") from error

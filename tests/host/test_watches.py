@@ -328,3 +328,13 @@ async def test_a_watch_that_fires_during_a_reload_reaches_its_hooks(start, world
     await h.settle()
 
     assert world.hooks == ["on_met"]
+
+
+async def test_a_verifier_that_meets_a_cancelled_task_has_only_failed(start, world):
+    world.failure = asyncio.CancelledError()
+    h = await start()
+    watch(deadline=h.clock.now() + 60)
+
+    await h.advance(60)
+
+    assert world.hooks == ["on_expired"] and "CancelledError" in world.last.last_reason
