@@ -14,7 +14,7 @@ from agl.host import checks, views
 from agl.host.bus import Handler
 from agl.host.clock import Clock
 from agl.host.config import Config, SubagentConfig
-from agl.host.current import bound, host_in_use, running_hosts
+from agl.host.current import bound, host_in_use
 from agl.host.errors import Unavailable
 from agl.host.home import find_home
 from agl.host.kit import AnyTool, Router
@@ -74,8 +74,6 @@ class Host:
         async with AsyncExitStack() as stack:
             runtime = self._opened = Runtime(self, self._llm, self._run_plugins, self._plugin_dirs)
             stack.callback(setattr, self, "_opened", None)
-            running_hosts.append(self)
-            stack.callback(running_hosts.remove, self)
             stack.callback(_forget, host_in_use.set(self))
             await runtime.open(stack)
             self._stack = stack.pop_all()

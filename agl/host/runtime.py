@@ -6,6 +6,7 @@ import contextvars
 import copy
 import inspect
 import logging
+import weakref
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -18,7 +19,7 @@ from agl.host.agents import Agents
 from agl.host.background import Background
 from agl.host.bus import Bus
 from agl.host.config import Config, load_config
-from agl.host.current import current_turn, host_in_use, is_incognito, off_the_record
+from agl.host.current import current_turn, host_in_use, is_incognito, off_the_record, running_hosts
 from agl.host.goals import Goals
 from agl.host.home import create_home
 from agl.host.kit import Kit
@@ -28,10 +29,12 @@ from agl.host.memory import open_knowledge
 from agl.host.models import Models
 from agl.host.scheduler import Scheduler
 from agl.host.space import Space
+from agl.host.turn import Turn
 from agl.host.turns import Turns
 from agl.host.watches import Watches
 from agl.host.work import SpaceWork
 from agl.llms.call import ChatModel
+from agl.store import StoreError
 
 if TYPE_CHECKING:
     from agl.host.host import Host
@@ -50,6 +53,7 @@ class Runtime:
         self.stopping = False
         self.tasks: set[asyncio.Task[None]] = set()
         self.calls: set[asyncio.Task[Any]] = set()  # the engines', in progress
+        self.held_turns = weakref.WeakSet[Turn]()
         self.limiter = Limiter(self.clock)
         self.models = Models(self, llm)
         self.bus = Bus(self)
@@ -81,6 +85,7 @@ class Runtime:
                 self.store.db, settings, home=self.home, llm=gateway, clock=self.clock.now
             )
         )
+        stack.callback(self._sign_off)
         stack.push_async_callback(self.agents.close)
         stack.push_async_callback(self.loader.close)
         stack.push_async_callback(self._end_tasks)
@@ -88,6 +93,7 @@ class Runtime:
         for space in self.spaces:
             await space.engine.open()
             self._open_spaces.append(space)
+        running_hosts.append(self.host)  # only now, as any thread may call the SDK at once
         await self.loader.reload(tell_others=False)
         stack.callback(self.engine.listen(RELOADS, self.loader.hear))
         for space in self.spaces:
@@ -175,6 +181,14 @@ class Runtime:
             self.spawn(call_when_loaded(), f"The {name} hooks")
         else:
             call()
+
+    def _sign_off(self) -> None:
+        """Just before the stores close: hide from the SDK, and give held turns their last state."""
+        with contextlib.suppress(ValueError):  # it failed to start
+            running_hosts.remove(self.host)
+        with contextlib.suppress(StoreError):
+            for turn in list(self.held_turns):
+                _ = turn.record
 
     async def _end_tasks(self) -> None:
         if self.tasks:

@@ -33,6 +33,7 @@ class Turn:
         self._record = record
         self.id = record.id
         self.session_id = record.session_id
+        runtime.held_turns.add(self)
 
     @property
     def record(self) -> TurnRecord:

@@ -13,7 +13,7 @@ from agl.host import (
     Unavailable,
 )
 from agl.host import turns as turns_module
-from agl.testing import ScriptedServer, tool_call
+from agl.testing import ScriptedLLM, ScriptedServer, tool_call
 from tests.host.aids import Gate, echo, tools, turns, until
 
 
@@ -119,3 +119,25 @@ async def test_two_hundred_sessions_at_once(start):
     gate.open()
 
     assert await asked == ["Done."] * 200
+
+
+async def test_a_turn_keeps_its_outcome_after_the_host_has_stopped():
+    async with Host("home", ScriptedLLM("First.", "Second.")) as host:
+        turn = await host.submit("One.", "a")
+        await host.invoke("Two.", "a")
+
+    assert (turn.status, turn.answer) == ("pass", "First.")
+
+
+async def test_the_sdk_finds_no_host_that_is_only_half_open():
+    async def visit():
+        async with Host("home", ScriptedLLM("Done.")):
+            pass
+
+    visiting, replies = asyncio.create_task(visit()), []
+    while not visiting.done():
+        await asyncio.sleep(0)
+        replies.append(sdk.run_in_session("a", "Later.", delay_seconds=60, job_id="j"))
+
+    await visiting
+    assert "No host is running" in replies[0]["message"] and any(r["ok"] for r in replies)
