@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 __all__ = ["Loop"]
 
 SYSTEM = (
-    "You are a careful agent. Use the tools when they help; "
-    "when you have the answer, reply with it directly."
+    "You are a careful agent. Call a tool whenever one would help. "
+    "Once you know the answer, give it directly."
 )
 REVISE = "Your answer did not pass review. Feedback: {feedback}\nRevise and answer again."
 

@@ -71,8 +71,8 @@ def advice(given: list[Setting]) -> Iterator[tuple[str, str]]:
     for name, _, _ in given:
         if name not in _CORE and (close := get_close_matches(name, _CORE, 1, 0.85)):
             yield f"{name} is not a setting.", f"Did you mean {close[0]}?"
-    if not settings.get("AGL_BASE_URL") and (name := _first_set(*_VENDOR_URLS)):
-        yield f"{name} is set, but agl does not read it.", "Set AGL_BASE_URL to use that server."
+    if not settings.get("AGL_BASE_URL") and (unread := _first_set(*_VENDOR_URLS)):
+        yield f"{unread} is set, but agl does not read it.", "Set AGL_BASE_URL to use that server."
     if cap := settings.get("AGL_BUDGET_USD"):
         try:
             dollars(cap, "AGL_BUDGET_USD")

@@ -59,7 +59,7 @@ def read_offloaded(handle: str, start: int = 0) -> str:
             f"Nothing is stored as {one_line(handle, 40)!r}. "
             "Copy the handle from a [compacted: ...] note, or call the first tool again."
         )
-    text = file.read_bytes().decode(errors="replace")
+    text: str = file.read_bytes().decode(errors="replace")
     if not 0 <= start <= len(text):
         raise ToolError(f"start must be from 0 to {len(text)}.")
     end = start + PAGE_CHARS
