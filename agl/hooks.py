@@ -136,11 +136,12 @@ def _near_misses(kind: type) -> list[tuple[str, str]]:
 class Hook:
     """One plugin's method for one hook."""
 
-    __slots__ = ("_method", "_seat", "approves", "plugin")
+    __slots__ = ("_method", "_seat", "approves", "lock_free", "plugin")
 
     def __init__(self, seat: _Seat, method: Callable[..., Any]) -> None:
         self._seat, self._method, self.plugin = seat, method, seat.plugin
         self.approves = getattr(seat.plugin, "_approves", False) is True  # see `Approval`
+        self.lock_free = method if getattr(method, "_lock_free", False) else None
 
     def begin(self, *args: Any) -> Any:
         """Call the method. An async one's coroutine comes back, to be given to `finish`."""

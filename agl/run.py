@@ -119,9 +119,11 @@ class Run:
         """Add an event to this run's trace and stream."""
         if (listeners := self._hooks.named["on_trace"]) and not self._replaying:
             fields.pop("kind", None)
-            event = Event(kind, {"ts": round(time.time(), 4), "run": self.id, **fields}, self)
+            event = Event(
+                kind, {"ts": int(time.time() * 1e4) / 1e4, "run": self.id, **fields}, self
+            )
             for listener in listeners:
-                listener.begin(event)
+                (listener.lock_free or listener.begin)(event)
 
     async def _wait_for_reader(self) -> None:
         if self._channel:

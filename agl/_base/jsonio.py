@@ -75,6 +75,8 @@ def too_deep(value: Any, limit: int = MAX_DEPTH, *, source: bytes | str | None =
     `source`, the JSON that it came from, usually settles that far more cheaply.
     """
     if source is not None:
+        if len(source) <= limit:
+            return False
         text = source.encode(errors="replace") if isinstance(source, str) else source
         if text.count(b"{") + text.count(b"[") <= limit:
             return False

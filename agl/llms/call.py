@@ -5,7 +5,6 @@ not a step, but it is paid for from the same budgets.
 """
 
 import abc
-import contextlib
 import contextvars
 import dataclasses
 import os
@@ -19,13 +18,14 @@ from agl._base.driver import run_sync
 from agl._base.messages import Message, text_of
 from agl._base.text import well_formed
 from agl._base.threads import call_off_loop
-from agl.errors import BudgetExceeded, ConfigError
+from agl.errors import AglError, BudgetExceeded, ConfigError
 from agl.llms.prices import Rates
 from agl.llms.purse import Purse, Ticket, dollars
 from agl.llms.reply import Reply
 from agl.llms.wire.history import all_paired
 from agl.run import Run, Usage, current_run, elapsed_ms
 
+Keep = Callable[[Reply], Awaitable[None]]
 _CHARS_PER_TOKEN = 4
 
 
@@ -140,28 +140,34 @@ async def aside(call: Call) -> Reply:
     return reply
 
 
-async def complete(call: Call, keep: Callable[[Reply], Awaitable[None]] | None = None) -> Reply:
+async def complete(call: Call, keep: Keep | None = None) -> Reply:
     """Make a call under every budget that covers it. `keep` journals the reply."""
     run = call.run
     gates = [hook.begin(run, call) for hook in run._hooks.named["around_llm_call"]] if run else []
     if cap := os.environ.get("AGL_BUDGET_USD", "").strip() or getattr(call.llm, "_process_cap", ""):
         gates.append(Ticket(_process_purse(cap), call))
-    async with contextlib.AsyncExitStack() as stack:
-        for gate in gates:
-            if gate is not None:
-                await stack.enter_async_context(gate)
-        began = time.perf_counter()
-        reply = await send(call.llm, call)
-        usage = call.usage = reply.usage
-        usage.ms, usage.purpose = usage.ms or elapsed_ms(began), call.purpose
-        if run:
-            run.record(reply)
-            if keep:
-                await keep(reply)
+    reply = await _through(gates, call, keep)
     if reply.text and not call.streamed:
         call.say([reply.text])
     if run and run._hooks.named["on_trace"]:
         _trace(run, call, reply)
+    return reply
+
+
+async def _through(gates: list[Any], call: Call, keep: Keep | None) -> Reply:
+    while gates:
+        if (gate := gates.pop(0)) is not None:
+            async with gate:
+                return await _through(gates, call, keep)
+            raise AglError("A plugin's around_llm_call swallowed the call's error. Let it through.")
+    began = time.perf_counter()
+    reply = await send(call.llm, call)
+    usage = call.usage = reply.usage
+    usage.ms, usage.purpose = usage.ms or elapsed_ms(began), call.purpose
+    if call.run:
+        call.run.record(reply)
+        if keep:
+            await keep(reply)
     return reply
 
 

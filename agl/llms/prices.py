@@ -53,7 +53,7 @@ class Rates(tuple[Tier, ...]):
             + usage.cache_write_tokens * tier.cache_write
             + long_cache_write_tokens * (tier.long_cache_write - tier.cache_write)
         )
-        return round(micro_dollars / 1e6, 12)
+        return round(micro_dollars * 1e6) / 1e12
 
 
 def given_rates(price: Sequence[float]) -> Rates:

@@ -38,6 +38,8 @@ class Trace:
                 "Give Trace(path) a file that can be written."
             ) from error
 
+    on_trace._lock_free = True  # type: ignore[attr-defined]  # the file has its own lock
+
 
 def _shortened(value: Any) -> Any:
     if isinstance(value, str):

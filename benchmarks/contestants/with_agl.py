@@ -1,5 +1,6 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import wraps
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,6 +43,14 @@ def preset(name: str) -> Any:
     return standard + agl.Plugins(compact, approval, agl.Skills(only=["terse"]))
 
 
+def made_async(tool: Tool) -> Any:
+    @wraps(tool)
+    async def inline(**arguments: Any) -> str:
+        return tool(**arguments)
+
+    return inline
+
+
 @contextmanager
 def journal_at(database: str | None) -> Iterator[Any]:
     journal = agl.Journal(database) if database else None
@@ -59,7 +68,9 @@ async def agent(
     plugins: str | None = None,
     database: str | None = None,
     as_agent: bool = False,
+    async_tool: bool = False,
 ) -> AsyncIterator[SimpleNamespace]:
+    tool = made_async(tool) if async_tool else tool
     llm = agl.LLM(MODEL, base_url=url, api_key=API_KEY, api=api)
     if as_agent:
         built = agl.Agent(llm, prompt=SYSTEM, tools=[tool], max_iterations=MAX_STEPS)

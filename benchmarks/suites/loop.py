@@ -6,7 +6,6 @@ from benchmarks.lab import Lab
 from benchmarks.report import ABSENT, Figure, at_least, at_most, duration, ratio, size, table, times
 
 PEERS = ("agno", "openai-agents", "langchain", "pydantic-ai")
-GUARDED = "agl with Trace and Budget"
 
 
 def run(lab: Lab) -> str:
@@ -24,47 +23,28 @@ def run(lab: Lab) -> str:
         ("Import, build and a first run", 2.5, workloads.cold_start, {"seconds": 0}),
     ]
     peers = [name for name in PEERS if name in lab.chosen]
-    figures, targets = [], []
+    rows = []
     for title, factor, workload, options in works:
         # A peer's trial is long enough to be steady; the short ones get more processes.
         few = {"seconds": 2, "processes": 3 if workload is workloads.cold_start else 1} | options
         more = {"seconds": 0.7, "processes": 3} | options
-        found = {
-            "agl": lab.measure("agl", workload, **more),
-            GUARDED: lab.measure("agl", workload, **more, plugins="standard"),
-            "floor": lab.measure("floor", workload, **more),
-        } | {name: lab.measure(name, workload, **few) for name in peers}
+        found = {name: lab.measure(name, workload, **more) for name in ("agl", "floor")}
+        found |= {name: lab.measure(name, workload, **few) for name in peers}
         cpu = {name: each["cpu_s"] for name, each in found.items()}
-        figures.append([title, *map(duration, cpu.values())])
-        targets.append(_against_the_best(title, cpu, peers, factor))
+        best = min(filter(None, map(cpu.get, peers)), default=None)
+        rows.append([title, *map(duration, cpu.values()), *_lead(best, cpu["agl"], factor)])
         if workload is workloads.crowd:
-            title, peak = "Their peak memory", found["agl"]["peak_bytes"]
-            figures.append([title, *(size(each["peak_bytes"]) for each in found.values())])
-            targets.append([title, *[ABSENT] * 4, "under 90 MB", at_most(peak, 90e6)])
-    first = {"seconds": 0, "processes": 3, "cached": False}
-    ever = [
-        lab.measure("agl", workloads.cold_start, **first, plugins=p) for p in (None, "standard")
-    ]
-    others = [ABSENT] * (1 + len(peers))
-    figures.append(
-        ["The same, with no price cached", *(duration(e["cpu_s"]) for e in ever), *others]
-    )
-    names = ["agl", GUARDED, "Floor", *(CONTESTANTS[name].label for name in peers)]
-    header = ["Work", "agl over the floor", "With Trace and Budget", "Best peer", "Peer over agl"]
-    return f"{table(['Work', *names], figures)}\n\n{table([*header, 'Target', 'Result'], targets)}"
+            peaks = [each["peak_bytes"] for each in found.values()]
+            verdict = [ABSENT, "under 90 MB", at_most(peaks[0], 90e6)]
+            rows.append(["Their peak memory", *map(size, peaks), *verdict])
+        elif workload is workloads.cold_start:
+            first = lab.measure("agl", workload, **more, cached=False)["cpu_s"]
+            cells = [duration(first), *[ABSENT] * (1 + len(peers)), *_lead(best, first, factor)]
+            rows.append(["The same, with no price cached", *cells])
+    names = ["agl", "Floor", *(CONTESTANTS[name].label for name in peers)]
+    return table(["Work", *names, "Best peer over agl", "Target", "Result"], rows)
 
 
-def _against_the_best(
-    title: str, cpu: dict[str, Figure], peers: list[str], factor: float
-) -> list[str]:
-    best = min((name for name in peers if cpu[name]), key=lambda name: cpu[name] or 0, default="")
-    lead = ratio(cpu.get(best), cpu["agl"])
-    return [
-        title,
-        times(ratio(cpu["agl"], cpu["floor"])),
-        times(ratio(cpu[GUARDED], cpu["floor"])),
-        CONTESTANTS[best].label if best else ABSENT,
-        times(lead),
-        f"{factor}× or more",
-        at_least(lead, factor),
-    ]
+def _lead(best: Figure, ours: Figure, factor: float) -> list[str]:
+    lead = ratio(best, ours)
+    return [times(lead), f"{factor}× or more", at_least(lead, factor)]

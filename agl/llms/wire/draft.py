@@ -99,7 +99,7 @@ def count(source: Any, *path: str) -> int:
     """A token count from a usage object, where any level may be null or missing."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
-    return max(0, int(source)) if isinstance(source, int | float) else 0
+    return int(source) if isinstance(source, (int, float)) and source > 0 else 0
 
 
 def was_counted(usage: Block, prompt: str, completion: str) -> bool:
