@@ -44,13 +44,11 @@ class GatewayEmbedder:
         self._url = re.sub("(?<=/openai/deployments/)[^/]+", lambda _: self.name, url)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        from agl.llms import connections
+        from agl.llms.route import Route
 
-        options = connections.request_options(self._endpoint, self._headers)
-        options["url"] = self._url
+        route, body = Route(self._endpoint, self._headers, self._url), bytearray()
         request = jsonio.encode({"model": self.name, "input": list(texts)})
-        session, body = await connections.session(), bytearray()
-        async with asyncio.timeout(TIMEOUT_S), session.post(data=request, **options) as response:
+        async with asyncio.timeout(TIMEOUT_S), route.post(request) as response:
             async for piece in response.content.iter_any():
                 body += piece
                 if len(body) > MAX_REPLY_BYTES:

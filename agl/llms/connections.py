@@ -7,7 +7,6 @@ import ssl
 import urllib.request
 from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import Any
 
 import aiohttp
 from yarl import URL
@@ -16,39 +15,34 @@ from agl._base.system import after_fork
 from agl.errors import ConfigError
 from agl.llms.endpoint import Endpoint
 
-_CONNECT_TIMEOUT_S = 15
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 
-_Pool = tuple[aiohttp.ClientSession, AsyncGenerator[None]]
+_Pool = tuple[aiohttp.TCPConnector, AsyncGenerator[None]]
 _pools: dict[asyncio.AbstractEventLoop, _Pool] = {}
 _inherited: list[dict[asyncio.AbstractEventLoop, _Pool]] = []
 
 
-async def session() -> aiohttp.ClientSession:
+async def pool() -> aiohttp.TCPConnector:
     """The running event loop's pool."""
     loop = asyncio.get_running_loop()
-    if (pool := _pools.get(loop)) is None:
+    if (entry := _pools.get(loop)) is None:
         for closed in [other for other in list(_pools) if other.is_closed()]:
             _pools.pop(closed, None)
-        client = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        pool = _pools[loop] = client, _close_with_loop(loop, client)
-        await anext(pool[1])
-    return pool[0]
+        connector = aiohttp.TCPConnector(limit=0)
+        entry = _pools[loop] = connector, _close_with_loop(loop, connector)
+        await anext(entry[1])
+    return entry[0]
 
 
 async def _close_with_loop(
-    loop: asyncio.AbstractEventLoop, client: aiohttp.ClientSession
+    loop: asyncio.AbstractEventLoop, connector: aiohttp.TCPConnector
 ) -> AsyncGenerator[None]:
     # A loop has no hook for its end, but it does finish its open generators then.
     try:
         yield
     finally:
         _pools.pop(loop, None)
-        await client.close()
+        await connector.close()
 
 
 def _abandon_pools() -> None:
@@ -60,23 +54,16 @@ def _abandon_pools() -> None:
 after_fork(_abandon_pools)
 
 
-def request_options(endpoint: Endpoint, headers: dict[str, str]) -> dict[str, Any]:
-    """What is the same in every request to `endpoint`, worked out once."""
-    sent = {"Content-Type": "application/json", "User-Agent": "agl"} | endpoint.headers | headers
-    # A redirect would carry the key to wherever it points.
-    options = {"url": URL(endpoint.url), "headers": sent, "allow_redirects": False}
-    if not endpoint.embedded and (proxy := _proxy_for(endpoint)):
-        options["proxy"] = proxy
+def tls_for(endpoint: Endpoint) -> ssl.SSLContext | bool:
+    """A context with the authorities that the environment names, or `True` for the system's."""
     authorities = tuple(os.environ.get(name, "") for name in _CA_VARIABLES)
-    if endpoint.parts.scheme == "https" and any(authorities):
-        options["ssl"] = _trusting(authorities)
-    return options
+    return _trusting(authorities) if endpoint.parts.scheme == "https" and any(authorities) else True
 
 
-def _proxy_for(endpoint: Endpoint) -> URL | None:
+def proxy_for(endpoint: Endpoint) -> URL | None:
     proxies = urllib.request.getproxies()
     proxy = proxies.get(endpoint.parts.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(endpoint.place):
+    if not proxy or endpoint.embedded or urllib.request.proxy_bypass(endpoint.place):
         return None
     url = URL(proxy if "://" in proxy else f"http://{proxy}")
     if url.scheme not in ("http", "https"):

@@ -6,7 +6,6 @@ What comes back decides how it is read, not what was asked for: some servers ign
 import asyncio
 import codecs
 import contextlib
-import io
 import os
 from collections.abc import Callable
 from typing import Any
@@ -17,15 +16,15 @@ import msgspec
 from agl._base import jsonio
 from agl._base.text import one_line, well_formed
 from agl.errors import LLMError
-from agl.llms import connections, failures, sse
+from agl.llms import failures, sse
 from agl.llms.endpoint import Endpoint
+from agl.llms.route import Response, Route
 from agl.llms.wire import Assembler
 from agl.llms.wire.draft import Draft, ErrorPayload
 
 MAX_REPLY_BYTES = 32 * 2**20
 MAX_STREAM_BYTES = 128 * 2**20
 _MAX_ERROR_BYTES = 2**16
-_LARGE_BODY_BYTES = 2**20  # aiohttp wants a file for more than this
 _TAIL_WAIT_S = 0.25
 # What reading a body of the wrong shape raises.
 _MALFORMED = (
@@ -43,19 +42,17 @@ OnText = Callable[[list[str]], None] | None
 class Transport:
     def __init__(self, endpoint: Endpoint, headers: dict[str, str], timeout_s: float) -> None:
         self.endpoint = endpoint
-        self._options = connections.request_options(endpoint, headers)
+        self._route = Route(endpoint, headers)
         self._timeout_s = timeout_s
 
     async def exchange(self, fields: dict[str, Any], body: bytes, on_text: OnText) -> Draft:
         """Send a request and read its whole reply. Every failure is an `LLMError`."""
-        session = await connections.session()
-        data = body if len(body) < _LARGE_BODY_BYTES else io.BytesIO(body)
         stream = None
         try:
             try:
                 async with (
                     asyncio.timeout(self._timeout_s) as deadline,
-                    session.post(data=data, **self._options) as response,
+                    self._route.post(body) as response,
                 ):
                     head = await self._head(response)
                     if _is_stream(response, fields, head):
@@ -78,7 +75,7 @@ class Transport:
                 draft.usage.cost_usd = max(0.0, float(cost))
         return draft
 
-    async def _head(self, response: aiohttp.ClientResponse) -> bytes:
+    async def _head(self, response: Response) -> bytes:
         """Enough of a successful reply to tell what kind it is."""
         content = response.content
         if not 200 <= response.status < 300:
@@ -89,7 +86,7 @@ class Transport:
             head = (head + more).removeprefix(codecs.BOM_UTF8).lstrip()
         return head
 
-    async def _read_plain(self, response: aiohttp.ClientResponse, head: bytes) -> Any:
+    async def _read_plain(self, response: Response, head: bytes) -> Any:
         content = response.content
         body = head if content.at_eof() else await _up_to(MAX_REPLY_BYTES, content, head)
         if len(body) > MAX_REPLY_BYTES:
@@ -181,7 +178,7 @@ class Transport:
         elif isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             errno = getattr(error, "errno", None) or 0
             why = os.strerror(errno) if errno > 0 else getattr(error, "strerror", None)
-            through = " through the proxy" if "proxy" in self._options else ""
+            through = " through the proxy" if self._route.proxy else ""
             message = (
                 f"Cannot connect to {place}{through}: {why or 'timed out'}. "
                 "Check that the server is running, and the base URL (AGL_BASE_URL)."
@@ -200,7 +197,7 @@ class Transport:
         return one_line(failures.without_key(self.endpoint, text), 200)
 
 
-def _is_stream(response: aiohttp.ClientResponse, fields: dict[str, Any], head: bytes) -> bool:
+def _is_stream(response: Response, fields: dict[str, Any], head: bytes) -> bool:
     expected = fields.get("stream") or "event-stream" in response.headers.get("Content-Type", "")
     return bool(expected) and not head.startswith((b"{", b"[", b"<"))
 

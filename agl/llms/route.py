@@ -1,0 +1,110 @@
+"""POSTs to one URL, on aiohttp's connections and response parser.
+
+Every request to a model has the same method, URL and headers, and `ClientSession` would spend a
+third of a step's CPU on working them out again. So they are encoded once, and written straight to
+a pooled connection. That leans on two methods of aiohttp's protocol object, which is why its major
+version is pinned. No redirect is followed: it would carry the key to wherever it points.
+"""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Self
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from agl.errors import ConfigError
+from agl.llms import connections
+from agl.llms.endpoint import Endpoint
+
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[^\x00-\x08\x0a-\x1f\x7f]*", re.ASCII)
+_FRAMING = ("content-length", "transfer-encoding")
+
+
+class Route:
+    """The way to `url`, by default the endpoint's own. Make it on a running event loop."""
+
+    def __init__(self, endpoint: Endpoint, headers: dict[str, str], url: str = "") -> None:
+        sent = {"Content-Type": "application/json", "User-Agent": "agl"} | endpoint.headers
+        for name, value in headers.items():
+            if ":" in name or not _HEADER.fullmatch(f"{name}:{value}"):
+                raise ConfigError(f"headers= has a line break or other bad character in {name!r}.")
+            sent = {k: v for k, v in sent.items() if k.lower() != name.lower()} | {name: value}
+        self.proxy = connections.proxy_for(endpoint)
+        self._request = aiohttp.ClientRequest(
+            "POST",
+            URL(url or endpoint.url),
+            headers=sent,
+            proxy=self.proxy,
+            ssl=connections.tls_for(endpoint),
+            loop=asyncio.get_running_loop(),
+        )
+        self._head = b""
+
+    def post(self, body: bytes) -> "Response":
+        """Send `body`, in an `async with` block that reads the response."""
+        return Response(self, body)
+
+    def _encoded_head(self) -> bytes:
+        # Not before the first connection, which is what adds a proxy's credentials.
+        if not self._head:
+            request, url = self._request, self._request.url
+            whole = self.proxy and url.scheme == "http"
+            lines = [f"POST {url.with_user(None) if whole else url.raw_path_qs} HTTP/1.1"]
+            lines += [f"{k}: {v}" for k, v in request.headers.items() if k.lower() not in _FRAMING]
+            self._head = "\r\n".join([*lines, "Content-Length: "]).encode()
+        return self._head
+
+
+class Response:
+    __slots__ = ("_body", "_connection", "_route", "content", "headers", "status")
+
+    status: int
+    headers: Mapping[str, str]
+    content: aiohttp.StreamReader
+
+    def __init__(self, route: Route, body: bytes) -> None:
+        self._route, self._body = route, body
+
+    async def __aenter__(self) -> Self:
+        route, body = self._route, self._body
+        try:
+            connection = await (await connections.pool()).connect(route._request, [], _TIMEOUT)
+        except TimeoutError as error:
+            raise aiohttp.ConnectionTimeoutError from error
+        self._connection, protocol, transport = (
+            connection,
+            connection.protocol,
+            connection.transport,
+        )
+        try:
+            if protocol is None or transport is None:
+                raise aiohttp.ServerDisconnectedError
+            protocol.set_response_params(read_until_eof=True)
+            transport.write(b"%b%d\r\n\r\n%b" % (route._encoded_head(), len(body), body))
+            self.status = 100
+            while self.status < 200:
+                message, self.content = await protocol.read()
+                self.status, self.headers = message.code, message.headers
+        except BaseException as error:
+            self._let_go(reusable=False)
+            if isinstance(error, HttpProcessingError | aiohttp.EofStream):
+                raise aiohttp.ClientPayloadError("the response is not HTTP") from error
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._let_go(reusable=self.content.is_eof())
+
+    def _let_go(self, *, reusable: bool) -> None:
+        transport = self._connection.transport
+        if transport and transport.get_write_buffer_size():  # it answered before we had finished
+            transport.abort()
+            reusable = False
+        if reusable:
+            self._connection.release()
+        else:
+            self._connection.close()
