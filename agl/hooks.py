@@ -12,7 +12,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from agl._base.driver import run_sync
 from agl.errors import ConfigError
@@ -27,6 +27,7 @@ HOOKS = (
     "on_trace",
 )
 _NESTED_LOCK_WAIT_S = 5
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Defer(enum.Enum):
@@ -42,6 +43,12 @@ DEFER: Final = Defer.DEFER
 
 class Deferred(Exception):
     """Raised by an approval's `on_tool_call` to leave the decision for later."""
+
+
+def lock_free(method: F) -> F:
+    """Marks a hook of ours that is safe in any thread and starts no run, so is called bare."""
+    method._lock_free = True  # type: ignore[attr-defined]
+    return method
 
 
 class Plugins:
@@ -136,12 +143,12 @@ def _near_misses(kind: type) -> list[tuple[str, str]]:
 class Hook:
     """One plugin's method for one hook."""
 
-    __slots__ = ("_method", "_seat", "approves", "lock_free", "plugin")
+    __slots__ = ("_method", "_seat", "approves", "bare", "plugin")
 
     def __init__(self, seat: _Seat, method: Callable[..., Any]) -> None:
         self._seat, self._method, self.plugin = seat, method, seat.plugin
         self.approves = getattr(seat.plugin, "_approves", False) is True  # see `Approval`
-        self.lock_free = method if getattr(method, "_lock_free", False) else None
+        self.bare = method if getattr(method, "_lock_free", False) else None
 
     def begin(self, *args: Any) -> Any:
         """Call the method. An async one's coroutine comes back, to be given to `finish`."""
@@ -165,7 +172,7 @@ class Hook:
             _inside.reset(token)
 
     async def __call__(self, *args: Any) -> Any:
-        value = self.begin(*args)
+        value = (self.bare or self.begin)(*args)
         if value is not None and inspect.isawaitable(value):
             return await self.finish(value)
         return value

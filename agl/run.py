@@ -123,7 +123,7 @@ class Run:
                 kind, {"ts": int(time.time() * 1e4) / 1e4, "run": self.id, **fields}, self
             )
             for listener in listeners:
-                (listener.lock_free or listener.begin)(event)
+                (listener.bare or listener.begin)(event)
 
     async def _wait_for_reader(self) -> None:
         if self._channel:

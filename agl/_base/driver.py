@@ -7,6 +7,7 @@ import asyncio
 import atexit
 import contextlib
 import contextvars
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, TypeVar
@@ -114,6 +115,23 @@ def run_sync(work: Awaitable[T]) -> T:
     """Wait for `work` from plain code, in any thread, even under a running event loop."""
     with Driver() as driver:
         return driver.run(work)
+
+
+def is_alone(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether the running task is all that `loop` has to do, so `call_here` would stall nothing."""
+    # From 3.14 on, a thread remembers its running task even while its loop is set aside.
+    return sys.version_info < (3, 14) and len(asyncio.all_tasks(loop)) == 1
+
+
+def call_here(loop: asyncio.AbstractEventLoop, fn: Callable[..., T], *args: Any) -> T:
+    """Call a plain function on this thread, as if no event loop were running on it."""
+    context = contextvars.copy_context()
+    context.run(blocked_loops.set, (*blocked_loops.get(), loop))
+    asyncio._set_running_loop(None)
+    try:
+        return context.run(fn, *args)
+    finally:
+        asyncio._set_running_loop(loop)
 
 
 def _close(loop: asyncio.AbstractEventLoop) -> None:

@@ -7,6 +7,7 @@ from agl._base.messages import Message
 from agl.agent.hooks import result_at
 from agl.agent.records import AgentEvent, AgentResult, ToolResult
 from agl.events import Event
+from agl.hooks import lock_free
 from agl.llms.reply import Reply
 from agl.run import Result, Run, current_site
 from agl.runner import error_text
@@ -25,12 +26,14 @@ class Recorder:
         self._started: set[str] = set()
         self._results: list[tuple[str, ToolResult]] = []
 
+    @lock_free
     def on_llm_request(self, run: Run, messages: list[Message]) -> None:
         if run is self._run:
             self._add("step_started", f"Step {run.step}", {"step": run.step})
             if run._channel:  # the trace has no such event, so a stream's reader needs waking
                 run._channel.on_trace(Event("step", {}, run))
 
+    @lock_free
     def on_trace(self, event: Event) -> None:
         kind, data = event.kind, event.data
         if self._run is None:

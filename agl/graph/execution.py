@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from agl._base.threads import call_off_loop, together
+from agl._base.threads import together
 from agl.errors import BudgetExceeded, GraphError, JournalError
+from agl.graph.caller import Caller
 from agl.graph.nodes import Outcome, slug
 from agl.graph.records import as_stored, changed_graph
 from agl.graph.state import State, changes, merge, snapshot
@@ -134,7 +135,7 @@ class Execution:
                 raise changed_graph(f"it had a node {gone[0]!r}")
             return recorded
         try:
-            choice = await call_off_loop(route.choose, snapshot(run.state))
+            choice = await Caller(route.choose)(run, snapshot(run.state))
         except Exception as failure:
             failure.add_note(f"in the router after {source!r} of graph {run.name!r}")
             raise

@@ -1,5 +1,6 @@
 """Building a graph, and the ways to run it."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from agl._base.driver import run_sync
 from agl._base.threads import is_async
 from agl.errors import GraphError
 from agl.events import Channel, Event
+from agl.graph.caller import CALLER_WAITS
 from agl.graph.execution import Execution, GraphResult
 from agl.graph.nodes import LoopNode, MapNode, Node, Outcome, stop_with
 from agl.graph.state import EMIT, Reducer, State, changes, snapshot
@@ -146,7 +148,8 @@ class Graph:
 
     def run(self, state: State | None = None, **options: Unpack[GraphOptions]) -> GraphResult:
         """Run from `state`. Bad wiring raises `GraphError`; all else is a status on the result."""
-        return run_sync(self._run(state, **options))
+        plain = asyncio._get_running_loop() is None
+        return run_sync(self._run(state, None, plain, **options))
 
     async def arun(
         self, state: State | None = None, **options: Unpack[GraphOptions]
@@ -208,6 +211,7 @@ class Graph:
         self,
         state: State | None,
         channel: Channel | None = None,
+        caller_waits: bool = False,
         *,
         plugins: object = None,
         run_id: str | None = None,
@@ -219,6 +223,8 @@ class Graph:
             raise GraphError(f"A graph starts from a dict, such as {{'task': {state!r:.40}}}.")
         start = snapshot({key: value for key, value in (state or {}).items() if key != EMIT})
         run = new_run(self.name, "", "", *groups, state=start, run_id=run_id, channel=channel)
+        if caller_waits:
+            run._scratch[CALLER_WAITS] = True
         execution = Execution(self, wiring, run, has_state=state is not None)
         given = as_journal(journal)
         try:

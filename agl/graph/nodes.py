@@ -1,15 +1,15 @@
 """The kinds of node. Each turns the state into an `Outcome`, with retries and a time-out."""
 
 import asyncio
-import inspect
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
 from agl._base.messages import Task
-from agl._base.threads import Threaded, is_async, together
+from agl._base.threads import together
 from agl.errors import BudgetExceeded, GraphError, JournalError
+from agl.graph.caller import Caller
 from agl.graph.records import as_stored
 from agl.graph.state import EMIT, State, snapshot, updates_from
 from agl.run import Paused, Result, Run, Site, current_site
@@ -18,7 +18,6 @@ from agl.runner import error_text, raise_if_stopped
 _KEY_SYNTAX = re.compile("[%/:#~]")
 _FIRST_BACKOFF_S = 0.1
 _MAX_BACKOFF_S = 10.0
-_CALLS_PER_YIELD = 32
 
 
 @dataclass(slots=True)
@@ -104,8 +103,7 @@ class Node:
             raise GraphError(
                 f"Node {self.name!r} needs a timeout of more than 0 seconds, not {self.timeout!r}."
             )
-        self._thread = None if is_async(self.fn) else Threaded()
-        self._calls = 0
+        self._caller = Caller(self.fn)
 
     @property
     def type(self) -> str:
@@ -117,19 +115,15 @@ class Node:
             state[EMIT] = emit
             if isinstance(self.fn, LoopNode):
                 return await self.fn.outcome(self.name, state)
-            returned = await self._call(state)
+            returned = await self._call(run, state)
             return Outcome([updates_from(self.name, returned, run.state)])
 
         return await self._persist(run, key, once)
 
-    async def _call(self, *args: Any) -> Any:
+    async def _call(self, run: Run, *args: Any) -> Any:
         """Call the user's function. Only a cancel of the run, or Ctrl-C, gets past the graph."""
-        self._calls += 1
-        if not self._calls % _CALLS_PER_YIELD:  # quick calls never wait, so let others in
-            await asyncio.sleep(0)
         try:
-            value = await self._thread.call(self.fn, args, {}) if self._thread else self.fn(*args)
-            return await value if type(value) is not dict and inspect.isawaitable(value) else value
+            return await self._caller(run, *args, timed=self.timeout is not None)
         except SystemExit as error:
             raise GraphError(f"Node {self.name!r} called exit({error.code!r}).") from error
         except asyncio.CancelledError as error:
@@ -215,7 +209,7 @@ class MapNode(Node):
     async def _item(self, run: Run, key: str, item: Any, state: State) -> dict[str, Any]:
         async def once() -> Outcome:
             if not isinstance(self.fn, LoopNode):
-                return Outcome([{"value": await self._call(snapshot(item), dict(state))}])
+                return Outcome([{"value": await self._call(run, snapshot(item), dict(state))}])
             outcome = await self.fn.outcome(self.name, state | {"item": item})
             values = outcome.writes[0].values()
             outcome.writes = [dict(zip(("value", *self.fn.suffixes), values, strict=True))]

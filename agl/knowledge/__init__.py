@@ -1,6 +1,6 @@
 """What an agent remembers. Programs reach it as `host.knowledge`, or through `agl.sdk`."""
 
-from agl.knowledge.chunks import Chunk, Hit, Page
+from agl.knowledge.chunks import Chunk, Hit
 from agl.knowledge.embedders import Embedder, LocalEmbedder
 from agl.knowledge.gateway import GatewayEmbedder
 from agl.knowledge.index import Index
@@ -18,7 +18,6 @@ __all__ = [
     "Hit",
     "Knowledge",
     "LocalEmbedder",
-    "Page",
     "PostgresIndex",
     "SqliteIndex",
     "index_in",

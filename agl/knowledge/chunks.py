@@ -72,14 +72,6 @@ class Hit:
         return self.chunk.to_dict() | {"score": self.score}
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
-    """Part of a listing. Pass `next` as `cursor` for more; it is `None` on the last page."""
-
-    chunks: list[Chunk]
-    next: int | None
-
-
 def kind_of(domain: str) -> str:
     """The kind that a domain's last word suggests: `loop-lessons` holds lessons."""
     word = "".join(c if c.isalnum() else " " for c in domain.lower()).rpartition(" ")[2]

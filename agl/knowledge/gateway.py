@@ -48,7 +48,7 @@ class GatewayEmbedder:
 
         route, body = Route(self._endpoint, self._headers, self._url), bytearray()
         request = jsonio.encode({"model": self.name, "input": list(texts)})
-        async with asyncio.timeout(TIMEOUT_S), route.post(request) as response:
+        async with asyncio.timeout(TIMEOUT_S), route.post((request,)) as response:
             async for piece in response.content.iter_any():
                 body += piece
                 if len(body) > MAX_REPLY_BYTES:

@@ -23,7 +23,6 @@ from agl.knowledge.chunks import (
     REVIEW_STATES,
     Chunk,
     Hit,
-    Page,
     choice,
     instant,
     kind_of,
@@ -33,6 +32,7 @@ from agl.knowledge.chunks import (
 from agl.knowledge.embedders import Embedder
 from agl.knowledge.index import Filter, Index
 from agl.knowledge.meaning import Meaning
+from agl.store.records import Page, position_of
 
 CANDIDATES = 20  # from each ranking, unless more hits are asked for
 FUSION_OFFSET = 60
@@ -231,21 +231,21 @@ class Knowledge:
         tier: str = "private",
         domain: str | None = None,
         review_state: str | None = None,
-        cursor: int | None = None,
+        after: str | None = None,
         limit: int = 50,
-    ) -> Page:
+    ) -> Page[Chunk]:
         """Chunks, newest first, rejected and expired ones included."""
         where = Filter(
             domain=_optional("domain", domain),
             review_state=choice("review_state", review_state, REVIEW_STATES)
             if review_state
             else None,
-            id_below=None if cursor is None else _id(cursor),
+            id_below=None if after is None else position_of(after),
         )
         limit = _count("limit", limit)
         found = await in_thread(self._index(tier).select, where, limit + 1)
         chunks = [replace(chunk, tier=tier) for chunk in found[:limit]]
-        return Page(chunks, chunks[-1].id if len(found) > limit else None)
+        return Page(chunks, str(chunks[-1].id) if len(found) > limit else None)
 
     async def domains(self, *, tier: str = "private") -> dict[str, int]:
         """How many chunks each domain holds."""

@@ -15,6 +15,7 @@ from agl.llms.call import Call, ChatModel, Model, checked, send
 from agl.llms.endpoint import Endpoint, checked_api, model_for, remote_endpoint
 from agl.llms.prices import Rates, given_rates, listed_rates
 from agl.llms.reply import Reply
+from agl.llms.wire import Body
 from agl.llms.wire.history import EncodedHistory
 
 if TYPE_CHECKING:
@@ -173,7 +174,7 @@ class LLM(Model):
                 call.start_over("retry", attempt=retries, wait_s=round(wait_s, 3), error=str(error))
             await asyncio.sleep(wait_s)
 
-    def _request(self, call: Call, endpoint: Endpoint) -> tuple[dict[str, Any], bytes]:
+    def _request(self, call: Call, endpoint: Endpoint) -> tuple[dict[str, Any], Body]:
         # A run's steps extend one history, so its encoding is kept from step to step.
         memo = call.run._scratch if call.run and not call.purpose else {}
         if (history := memo.get(endpoint.origin)) is None:
@@ -193,7 +194,7 @@ class LLM(Model):
         return fields, history.body(fields)
 
     async def _attempt(
-        self, call: Call, endpoint: Endpoint, fields: dict[str, Any], body: bytes
+        self, call: Call, endpoint: Endpoint, fields: dict[str, Any], body: Body
     ) -> Reply:
         if self._transport is None or self._transport.endpoint is not endpoint:
             if endpoint.key_variable and not (endpoint.key or self._headers):

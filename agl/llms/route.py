@@ -18,6 +18,7 @@ from yarl import URL
 from agl.errors import ConfigError
 from agl.llms import connections
 from agl.llms.endpoint import Endpoint
+from agl.llms.wire import Body
 
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=15)
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[^\x00-\x08\x0a-\x1f\x7f]*", re.ASCII)
@@ -44,7 +45,7 @@ class Route:
         )
         self._head = b""
 
-    def post(self, body: bytes) -> "Response":
+    def post(self, body: Body) -> "Response":
         """Send `body`, in an `async with` block that reads the response."""
         return Response(self, body)
 
@@ -66,7 +67,7 @@ class Response:
     headers: Mapping[str, str]
     content: aiohttp.StreamReader
 
-    def __init__(self, route: Route, body: bytes) -> None:
+    def __init__(self, route: Route, body: Body) -> None:
         self._route, self._body = route, body
 
     async def __aenter__(self) -> Self:
@@ -84,7 +85,8 @@ class Response:
             if protocol is None or transport is None:
                 raise aiohttp.ServerDisconnectedError
             protocol.set_response_params(read_until_eof=True)
-            transport.write(b"%b%d\r\n\r\n%b" % (route._encoded_head(), len(body), body))
+            length = b"%d\r\n\r\n" % sum(map(len, body))
+            transport.write(b"".join((route._encoded_head(), length, *body)))
             self.status = 100
             while self.status < 200:
                 message, self.content = await protocol.read()

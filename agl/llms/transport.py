@@ -19,7 +19,7 @@ from agl.errors import LLMError
 from agl.llms import failures, sse
 from agl.llms.endpoint import Endpoint
 from agl.llms.route import Response, Route
-from agl.llms.wire import Assembler
+from agl.llms.wire import Assembler, Body
 from agl.llms.wire.draft import Draft, ErrorPayload
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -45,7 +45,7 @@ class Transport:
         self._route = Route(endpoint, headers)
         self._timeout_s = timeout_s
 
-    async def exchange(self, fields: dict[str, Any], body: bytes, on_text: OnText) -> Draft:
+    async def exchange(self, fields: dict[str, Any], body: Body, on_text: OnText) -> Draft:
         """Send a request and read its whole reply. Every failure is an `LLMError`."""
         stream = None
         try:

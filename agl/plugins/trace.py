@@ -10,6 +10,7 @@ from typing import Any
 from agl._base import jsonio, secrets, system
 from agl.errors import AglError
 from agl.events import Event
+from agl.hooks import lock_free
 
 FORMAT_VERSION = 1
 MAX_TEXT_CHARS = 2000
@@ -23,6 +24,7 @@ class Trace:
         self.path = Path(path).expanduser().resolve()
         self._file = _files.setdefault(self.path, _File(self.path))
 
+    @lock_free  # the file has a lock of its own
     def on_trace(self, event: Event) -> None:
         if not event._first_seen_by(self._file):
             return
@@ -37,8 +39,6 @@ class Trace:
                 f"Cannot write the trace {self.path}: {error.strerror}. "
                 "Give Trace(path) a file that can be written."
             ) from error
-
-    on_trace._lock_free = True  # type: ignore[attr-defined]  # the file has its own lock
 
 
 def _shortened(value: Any) -> Any:

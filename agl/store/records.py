@@ -6,6 +6,8 @@ A field that is left out of the repr is the host's own bookkeeping, and may chan
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from agl.errors import ConfigError
+
 T = TypeVar("T")
 
 
@@ -19,6 +21,13 @@ class Page(Generic[T]):
 
     items: list[T]
     next: str | None = None
+
+
+def position_of(after: str) -> int:
+    """The row number in the `next` of a list that is ordered by one."""
+    if not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 19):
+        raise ConfigError("after must be the `next` of an earlier page of this list.")
+    return int(after)
 
 
 @dataclass(slots=True)

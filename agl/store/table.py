@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar, get_origin
 from agl._base import jsonio
 from agl.errors import ConfigError
 from agl.store.database import Database, Row
-from agl.store.records import Page
+from agl.store.records import Page, position_of
 
 T = TypeVar("T")
 MAX_PAGE = 1000
@@ -92,9 +92,7 @@ class Table(Generic[T]):
         if after is not None and not self.newest_by:
             tests[f"{column} > ?"] = after
         elif after is not None:
-            if not (after.isascii() and after.isdigit() and len(after) < 19):
-                raise ConfigError("after must be the `next` of an earlier page of this list.")
-            tests[f"{column} < ?"] = int(after)
+            tests[f"{column} < ?"] = position_of(after)
         order = f"{column} DESC" if self.newest_by else column
         condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {order} LIMIT {int(limit) + 1}"
         found = self._where(condition, *tests.values())

@@ -133,7 +133,7 @@ def test_a_tuple_that_is_a_label_is_one_choice():
     assert graph.run().path == ["b"]
 
 
-def test_a_router_neither_edits_the_state_nor_holds_up_the_event_loop():
+async def test_a_router_neither_edits_the_state_nor_holds_up_the_event_loop():
     threads = []
 
     def router(state):
@@ -141,7 +141,9 @@ def test_a_router_neither_edits_the_state_nor_holds_up_the_event_loop():
         state["list"].append(1)
         return END
 
-    assert fan(a=nothing).route("a", router, [END]).run({"list": []}).state == {"list": []}
+    result = await fan(a=nothing).route("a", router, [END]).arun({"list": []})
+
+    assert result.state == {"list": []}
     assert threads != [threading.current_thread()]
 
 

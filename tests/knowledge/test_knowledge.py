@@ -71,7 +71,7 @@ async def test_rejected_and_expired_chunks_are_kept_but_hidden(knowledge, clock)
     clock.now += 3600
 
     assert await found(knowledge, "cat") == await delivered(knowledge, "cat") == []
-    assert len((await knowledge.page()).chunks) == 26
+    assert len((await knowledge.page()).items) == 26
     await knowledge.review(wrong[0], "confirmed")
     assert await found(knowledge, "cat") == ["cat"]
 
@@ -171,11 +171,11 @@ async def test_pages_neither_skip_nor_repeat_while_chunks_arrive(keywords):
 
     first = await keywords.page(limit=2)
     await keywords.add("late", domain="news", review_state="confirmed")
-    second = await keywords.page(limit=2, cursor=first.next)
+    second = await keywords.page(limit=2, after=first.next)
 
-    assert [chunk.id for chunk in first.chunks + second.chunks] == ids[::-1]
+    assert [chunk.id for chunk in first.items + second.items] == ids[::-1]
     assert second.next is None
-    assert [c.content for c in (await keywords.page(review_state="confirmed")).chunks] == ["late"]
+    assert [c.content for c in (await keywords.page(review_state="confirmed")).items] == ["late"]
     assert await keywords.domains() == {"general": 4, "news": 1}
 
 

@@ -7,6 +7,7 @@ from agl._base.messages import Message
 from agl.llms.wire.draft import Draft
 
 APIS = ("chat", "responses", "anthropic")
+Body = tuple[bytes | bytearray, ...]  # in pieces, so that a long history is copied only once
 
 
 class Assembler(Protocol):

@@ -10,7 +10,7 @@ import re
 
 from agl._base import jsonio
 from agl._base.messages import Message, common_prefix, no_result, text_of
-from agl.llms.wire import Format
+from agl.llms.wire import Body, Format
 from agl.llms.wire.draft import STATE
 from agl.tools.toolbox import wire_name
 
@@ -24,7 +24,7 @@ class EncodedHistory:
         self._origin = origin
         self._seen: list[Message] = []
         self._turns: list[tuple[int, int]] = []  # where each begins: message index, byte offset
-        self._json = bytearray()  # the items, each followed by a comma
+        self._json = bytearray()  # the items, with commas between
         self._call_ids: dict[str, int] = {}  # where each was first used
 
     def update(self, messages: list[Message]) -> None:
@@ -42,11 +42,11 @@ class EncodedHistory:
             self._add_turn(start, messages[start:end])
             start = end
 
-    def body(self, fields: dict[str, object]) -> bytes:
-        """A whole request: `fields`, then the history."""
+    def body(self, fields: dict[str, object]) -> Body:
+        """A whole request: `fields`, then the history. It is good until the next `update`."""
         head = jsonio.encode(fields)[:-1]
         opening = b',"%b":[' % self._wire.HISTORY_FIELD.encode()
-        return b"".join((head, opening, memoryview(self._json)[:-1], b"]}"))
+        return head, opening, self._json, b"]}"
 
     def _reopen_turn_before(self, index: int) -> int:
         start = offset = 0
@@ -75,8 +75,8 @@ class EncodedHistory:
         if self._wire.UNIQUE_CALL_IDS:
             self._rename_calls(start, turn)
         if items := self._wire.items(turn, self._origin):
+            self._json += b"," if self._json else b""
             self._json += memoryview(jsonio.encode(items))[1:-1]
-            self._json += b","
 
     def _rename_calls(self, start: int, turn: list[Message]) -> None:
         """Other APIs' ids may repeat from turn to turn, or hold characters that this one bans."""

@@ -85,13 +85,6 @@ class Window:
         more = len(rest) > self.limit
         return Page(items=rest[: self.limit], next=key(rest[self.limit - 1]) if more else None)
 
-    def after_number(self) -> int | None:
-        if self.after is None:
-            return None
-        if not (self.after.isascii() and self.after.isdigit() and len(self.after) < 19):
-            raise HTTPException(422, "after must be the `next` of an earlier page of this list.")
-        return int(self.after)
-
 
 async def _window(
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 50,

@@ -81,11 +81,11 @@ async def list_knowledge(
         tier=tier,
         domain=domain,
         review_state=review_state,
-        cursor=window.after_number(),
+        after=window.after,
         limit=window.limit,
     )
-    items = [Chunk.of(chunk.to_dict()) for chunk in page.chunks]
-    return Page(items=items, next=None if page.next is None else str(page.next))
+    items = [Chunk.of(chunk.to_dict()) for chunk in page.items]
+    return Page(items=items, next=page.next)
 
 
 @router.post("", status_code=201)

@@ -25,6 +25,7 @@ from agl.server.routes.common import (
     found,
     new_router,
 )
+from agl.store.records import position_of
 
 router = new_router("Sessions and turns", "/api/sessions")
 
@@ -213,7 +214,7 @@ async def stream_turn(
 async def list_events(host: Hosted, session: InPath, id: InPath, window: Paging) -> Page[Event]:
     """The stream's stored events, oldest first, without `end`."""
     await _turn(host, session, id)
-    events = await host.turns.events(id, window.after_number() or 0)
+    events = await host.turns.events(id, position_of(window.after or "0"))
     items = [Event.of(event) for event in events[: window.limit]]
     return Page(items=items, next=str(items[-1].seq) if len(events) > len(items) else None)
 
