@@ -65,7 +65,9 @@ def after_fork(reset: Any) -> None:
 
 def usable_cpus() -> int:
     """How many CPUs this process may keep busy, within its affinity and its container's quota."""
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    count = os.cpu_count() or 1
+    if sys.platform == "linux":
+        count = len(os.sched_getaffinity(0))
     with contextlib.suppress(OSError, ValueError):  # no such file, or the quota is "max"
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, int(quota) // int(period))

@@ -140,7 +140,10 @@ class SqliteBackend:
             with contextlib.suppress(FileExistsError):  # it will hold whole conversations
                 self._path.touch(0o600, exist_ok=False)
         db = sqlite3.connect(
-            self._path or ":memory:", _BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
+            self._path or ":memory:",
+            timeout=_BUSY_TIMEOUT_S,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             if self._is_new(db):
