@@ -7,6 +7,7 @@ returns is the exit code. An `AglError` becomes one line on standard error, and 
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -39,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     from agl._base import secrets, text
 
+    warnings.formatwarning = lambda message, *_, **__: f"agl: {text.printable(str(message))}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

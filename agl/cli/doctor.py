@@ -3,7 +3,6 @@
 import dataclasses
 import platform
 import sys
-import warnings
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -53,7 +52,6 @@ async def command(
     """
     if not timeout > 0:
         raise ConfigError(f"--timeout is a number of seconds above 0, not {timeout:g}.")
-    warnings.formatwarning = lambda message, *_, **__: f"agl: {printable(str(message))}\n"
     out = Console(quiet=as_json, soft_wrap=True)
     installed = [extra for extra, modules in _EXTRAS.items() if extras.installed(*modules)]
     about = f"agl {agl.__version__}, Python {platform.python_version()} on {sys.platform}"

@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -68,7 +67,6 @@ def command(
         html: Write a page with a plot, and each case's answers.
         csv: Write a row for each trial.
     """
-    warnings.formatwarning = lambda message, *_, **__: f"agl: {printable(str(message))}\n"
     floor, prices, read = _rate(min_pass), _prices(price or []), read_cases(cases)
     _check_outputs(
         [html, csv],

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -58,7 +57,6 @@ def command(
     if max_steps < 1:
         raise ConfigError(f"--max-steps is 1 or more, not {max_steps}.")
     task = _read_task(task)
-    warnings.formatwarning = lambda message, *_, **__: f"agl: {text.printable(str(message))}\n"
     tools: list[Any] = [std_tools.calc, std_tools.read_file]
     tools += [std_tools.list_files, std_tools.search_files]
     tools += [std_tools.write_file, std_tools.edit_file] * write + [std_tools.shell] * shell
