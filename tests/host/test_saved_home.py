@@ -5,18 +5,29 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from agl import sdk
 from agl.host import StoreError
 from tests.host.aids import echo, turns
+from tests.services import uses_services
 
 HOMES = sorted(Path(__file__).with_name("homes").glob("*.zip"))
 
 
+@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgres", marks=uses_services)])
 @pytest.mark.parametrize("saved", HOMES, ids=lambda path: path.stem)
-async def test_a_saved_home_has_all_that_it_had_and_goes_on(start, saved):
+async def test_a_saved_home_has_all_that_it_had_and_goes_on(
+    start, saved, store, request, monkeypatch
+):
     shutil.unpack_archive(saved, "home")
+    if store == "postgres":
+        for file in Path("home").glob("*.db"):
+            file.unlink()
+        monkeypatch.setenv("AGL_DATABASE_URL", url := request.getfixturevalue("database_url"))
+        with psycopg.connect(url) as db:
+            db.execute(saved.with_suffix(".sql").read_bytes())
     h = await start(echo)
     host = h.host
 

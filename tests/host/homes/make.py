@@ -1,6 +1,7 @@
 """Save a home as today's agl writes it: `python -m tests.host.homes.make v2.zip`.
 
 Run it once for each new version of the store. A home that has been released is never saved again.
+Save its PostgreSQL twin beside it: `agl migrate`, then `pg_dump --inserts --no-owner`.
 """
 
 import asyncio
