@@ -80,6 +80,8 @@ def _fault(fault: Mapping[str, Any]) -> str:
     if fault["type"] == "string_pattern_mismatch" and fault["ctx"]["pattern"].startswith("^[^"):
         return f"{name} must be one line, with no control characters."
     if not name and fault["type"] != "value_error":
+        if isinstance(fault.get("input"), bytes):  # a plugin's route parses only labelled JSON
+            return "The body must be JSON, sent with the header `Content-Type: application/json`."
         return f"The {place} must be a JSON object."
     message = fault["msg"].removeprefix("Value error, ").rstrip(".")
     return f"{name}: {message}." if name else f"{message}."

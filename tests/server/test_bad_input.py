@@ -143,3 +143,15 @@ async def test_generated_requests_get_only_answers_that_the_document_describes(t
 
     assert run.returncode == 0, run.stdout + run.stderr
     assert "generated" in run.stdout
+
+
+async def test_a_plugins_route_names_the_header_that_its_json_lacks():
+    form = {"Content-Type": "application/x-www-form-urlencoded"}  # as `curl -d` sends
+    async with serving() as api:
+        path = "/plugins/workflows/runs"
+        unlabelled = await api.post(path, content='{"name": "a"}', headers=form)
+        no_object = await api.post(path, json=["a"])
+
+    assert unlabelled.status_code == no_object.status_code == 422
+    assert "Content-Type: application/json" in unlabelled.json()["detail"]
+    assert no_object.json()["detail"] == "The body must be a JSON object."
