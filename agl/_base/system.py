@@ -32,6 +32,11 @@ def kill_process_group(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
+def open_lock_file(path: Path) -> int:
+    """A descriptor for `try_lock`. A missing file is created, for its owner alone."""
+    return os.open(path, os.O_RDWR | os.O_CREAT | BINARY, 0o600)
+
+
 def try_lock(fd: int, offset: int) -> bool:
     """Lock one byte of a file against other processes, until `unlock` or this process dies.
 

@@ -39,7 +39,7 @@ def running_at(home: Path) -> str | None:
 
 @contextlib.contextmanager
 def _lock(home: Path) -> Iterator[bool]:
-    descriptor = os.open(home / LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = system.open_lock_file(home / LOCK)
     try:
         yield system.try_lock(descriptor, 0)
     finally:

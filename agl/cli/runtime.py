@@ -19,10 +19,9 @@ from agl import sdk
 from agl._base import secrets, system
 from agl._base.text import one_line
 from agl.errors import ConfigError
-from agl.host.home import runtime_folder
+from agl.host.home import RUNTIME_EXECUTABLE, runtime_folder
 
 PYTHON = "3.13"
-_EXECUTABLE = "python.exe" if sys.platform == "win32" else "bin/python3"
 _STAGING = "python-install-"
 
 command = App(help="Install the interpreter that execute_code uses.")
@@ -49,9 +48,9 @@ def install(*, python: str = PYTHON, mirror: str | None = None, force: bool = Fa
         arguments = [uv, "python", "install", *options, "--", f"cpython@{python}"]
         if subprocess.run(arguments, env=secrets.child_environment()).returncode:
             raise ConfigError("uv could not install Python, as it says above. Nothing has changed.")
-        found = sorted((staging / "new").glob(f"cpython-*/{_EXECUTABLE}"))
-        folders = [each.parents[_EXECUTABLE.count("/")].resolve() for each in found]
-        if not folders or not _version(folders[0] / _EXECUTABLE):
+        found = sorted((staging / "new").glob(f"cpython-*/{RUNTIME_EXECUTABLE}"))
+        folders = [each.parents[RUNTIME_EXECUTABLE.count("/")].resolve() for each in found]
+        if not folders or not _version(folders[0] / RUNTIME_EXECUTABLE):
             raise ConfigError("The Python that uv installed does not run. Nothing has changed.")
         with contextlib.suppress(FileNotFoundError):
             runtime_folder().rename(staging / "old")

@@ -1,6 +1,7 @@
 """A home: the folder that holds a host's settings, plugins and state."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from agl.errors import ConfigError
 from agl.host import checks
 
 MARKER = ".agl-home"
+LOCK = "host.lock"
+RUNTIME_EXECUTABLE = "python.exe" if sys.platform == "win32" else "bin/python3"
 
 # A file lock does not keep out a second holder in the same process.
 _held: set[Path] = set()
@@ -44,7 +47,7 @@ def sole_use(home: Path) -> Iterator[None]:
     with _holding:
         if home in _held:
             raise refusal
-        lock = os.open(home / "host.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        lock = system.open_lock_file(home / LOCK)
         if not system.try_lock(lock, 0):
             os.close(lock)
             raise refusal

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from agl.errors import AglError, ConfigError
 from agl.host.backends import JOURNAL_FILE, OTHER_PARTS, STORE_FILE, open_postgres
 from agl.host.config import ClusterSettings
-from agl.host.home import sole_use
+from agl.host.home import LOCK, sole_use
 from agl.journal.sqlite import SqliteBackend
 from agl.knowledge import PostgresIndex, SqliteIndex, words
 from agl.knowledge.index import Filter
@@ -77,7 +77,7 @@ def _snapshot(home: Path) -> Iterator[tuple[SqliteDatabase, SqliteBackend]]:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="agl-migrate-")))
         try:
-            if (home / "host.lock").exists():
+            if (home / LOCK).exists():
                 stack.enter_context(sole_use(home))
             for name in (STORE_FILE, JOURNAL_FILE, f"{STORE_FILE}-wal", f"{JOURNAL_FILE}-wal"):
                 if (home / name).exists():

@@ -21,7 +21,7 @@ class Locks:
             if number in self._held:
                 return False
             if self._path and self._fd is None:
-                self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | system.BINARY, 0o600)
+                self._fd = system.open_lock_file(self._path)
             if self._fd is None or system.try_lock(self._fd, number):
                 self._held.add(number)
             self._close_if_unused()

@@ -1,6 +1,5 @@
 """A plugin's surroundings: settings, other plugins' services, a folder, an interpreter."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,7 @@ def plugin_store(subdir: str = "", *, plugin_id: str) -> Path:
 def managed_python_exe() -> Path | None:
     """The interpreter that `agl runtime install` provides, or `None` if it is not all there."""
     try:
-        exe = home.runtime_folder() / ("python.exe" if sys.platform == "win32" else "bin/python3")
+        exe = home.runtime_folder() / home.RUNTIME_EXECUTABLE
         return exe if exe.is_file() else None
     except (OSError, ValueError, RuntimeError):
         return None
