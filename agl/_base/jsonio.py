@@ -49,6 +49,16 @@ def _not_json(word: str) -> None:
     raise ValueError(f"{word} is not JSON")
 
 
+def round_trip(value: Any) -> Any:
+    """`value` as it would be read back from JSON."""
+    return decode(encode(value))
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else encode(value).decode()
+
+
 def mended(value: Any) -> Any:
     """A copy of `value` with text for keys and no lone surrogate."""
     if isinstance(value, str):

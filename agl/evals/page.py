@@ -67,7 +67,7 @@ def _cases(report: Report) -> str:
 
 def _case(report: Report, case: Case, trials: list[Trial]) -> str:
     tallies = "".join(_tally([t for t in trials if t.model == model]) for model in report.models)
-    asked = _shown(case.task or case.state)
+    asked = jsonio.as_text(case.task or case.state)
     facts = {
         "Task": asked,
         "Context": case.context,
@@ -75,7 +75,7 @@ def _case(report: Report, case: Case, trials: list[Trial]) -> str:
         "Rubric": case.rubric,
     }
     told = "".join(
-        f"<dt>{name}</dt><dd>{_text(_shown(value))}</dd>"
+        f"<dt>{name}</dt><dd>{_text(jsonio.as_text(value))}</dd>"
         for name, value in facts.items()
         if value is not None
     )
@@ -118,10 +118,6 @@ def _model(report: Report, model: str) -> str:
 
 def _badge(tone: str, text: str) -> str:
     return f'<span class="badge" data-tone="{tone}">{text}</span>'
-
-
-def _shown(value: object) -> str:
-    return value if isinstance(value, str) else jsonio.encode(value).decode()
 
 
 def _text(text: str) -> str:

@@ -19,7 +19,7 @@ def as_stored(updates: State, owner: str) -> State:
                 f"{owner} has {problem} at {key!r}, which the journal cannot store. "
                 "Use text, numbers, booleans, None, lists and dicts."
             )
-    stored: State = jsonio.decode(jsonio.encode(updates))
+    stored: State = jsonio.round_trip(updates)
     return stored
 
 

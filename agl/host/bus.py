@@ -91,7 +91,7 @@ class Bus:
 
     def _publish(self, payload: Payload) -> None:
         try:
-            as_json = jsonio.decode(jsonio.encode(payload))
+            as_json = jsonio.round_trip(payload)
         except (ValueError, RecursionError):
             as_json = {**payload, "data": None}
         self._runtime.engine.publish(_CHANNEL, as_json)

@@ -75,7 +75,7 @@ class Feed:
         return len(self._batch) >= BATCH
 
     def add(self, kind: str, data: dict[str, Any]) -> None:
-        self._add(kind, jsonio.decode(jsonio.encode(_shortened(data))), 1)
+        self._add(kind, jsonio.round_trip(_shortened(data)), 1)
 
     def add_text(self, text: str) -> None:
         if text := well_formed(text):

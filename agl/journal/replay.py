@@ -35,8 +35,8 @@ def compare(
     """Raise `Diverged` unless the messages, and the recorded and present tools, are the same."""
     if recorded == today and tools[0] == tools[1]:
         return
-    today = jsonio.decode(jsonio.encode(today))
-    old_tools, new_tools = jsonio.decode(jsonio.encode(tools))
+    today = jsonio.round_trip(today)
+    old_tools, new_tools = jsonio.round_trip(tools)
     if recorded != today or old_tools != new_tools:
         first = max(0, common_prefix(recorded, today) - 1)
         old, new = lines(recorded, first), lines(today, first)

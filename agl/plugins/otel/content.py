@@ -36,7 +36,7 @@ class Censor:
         limit = min(limit or self._max_chars, self._max_chars)
         if isinstance(value, str):
             return self._clean(value, limit)
-        plain = jsonio.decode(jsonio.encode(value))
+        plain = jsonio.round_trip(value)
         return cut(jsonio.encode(self._cleaned(plain, [limit], _MAX_DEPTH)).decode(), 2 * limit)
 
     def messages(self, messages: list[Message], **more: Any) -> str:

@@ -69,5 +69,4 @@ def label(value: Any) -> Any:
     """`value` as something short that OTLP can carry."""
     if isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**63):
         return value
-    text = value if isinstance(value, str) else jsonio.encode(value).decode()
-    return well_formed(secrets.scrub(text)[:MAX_LABEL_CHARS])
+    return well_formed(secrets.scrub(jsonio.as_text(value))[:MAX_LABEL_CHARS])
