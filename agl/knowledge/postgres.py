@@ -11,7 +11,7 @@ from typing import Any
 
 from agl.knowledge.chunks import Chunk
 from agl.knowledge.index import Filter, Vector
-from agl.knowledge.rows import FIELDS, ChunkRows, condition_of
+from agl.knowledge.rows import ChunkRows, condition_of
 from agl.store.database import Database
 
 NOMINATED_MATCHES = 2000  # scoring a match takes microseconds, and these add up
@@ -31,15 +31,11 @@ class PostgresIndex(ChunkRows):
         self._indexed: set[str] = set()
 
     def insert(self, chunk: Chunk, terms: Sequence[str], *, unique: bool) -> int:
-        digest, values = chunk.digest, [getattr(chunk, name) for name in FIELDS[1:]]
+        digest = chunk.digest
         with self._db.transaction(lock="knowledge"):
             if unique and (twin := self._twin(chunk, digest)):
                 return twin
-            chunk_id: int = self._db.value(
-                f"INSERT INTO knowledge (digest, {', '.join(FIELDS[1:])})"
-                f" VALUES (?{', ?' * len(values)}) RETURNING id",
-                *(digest, *values),
-            )
+            chunk_id = self._insert_row(chunk, digest)
             self.put_terms(chunk_id, terms)
         return chunk_id
 

@@ -1,4 +1,4 @@
-"""What every index does in the same SQL: reading chunks by a filter, and reviewing them."""
+"""What every index does in the same SQL: storing a row, reading by a filter, and reviewing."""
 
 from dataclasses import fields
 from typing import Any
@@ -43,6 +43,15 @@ class ChunkRows:
             " WHERE chunk_id = id AND space = ?) ORDER BY id LIMIT ?",
             *(after, space, limit),
         )
+
+    def _insert_row(self, chunk: Chunk, digest: str) -> int:
+        values = [getattr(chunk, name) for name in FIELDS[1:]]
+        chunk_id: int = self._db.value(
+            f"INSERT INTO knowledge (digest, {', '.join(FIELDS[1:])})"
+            f" VALUES (?{', ?' * len(values)}) RETURNING id",
+            *(digest, *values),
+        )
+        return chunk_id
 
     def _chunks(self, clauses: str, *params: Any) -> list[Chunk]:
         rows = self._db.rows(f"SELECT {_COLUMNS} FROM knowledge {clauses}", *params)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from agl.knowledge.chunks import Chunk
 from agl.knowledge.index import Filter, Vector
-from agl.knowledge.rows import FIELDS, ChunkRows, condition_of
+from agl.knowledge.rows import ChunkRows, condition_of
 from agl.store.database import Database
 
 if TYPE_CHECKING:
@@ -39,16 +39,11 @@ class SqliteIndex(ChunkRows):
         self._deleted = 0  # chunks that the matrix may still hold
 
     def insert(self, chunk: Chunk, terms: Sequence[str], *, unique: bool) -> int:
-        digest, values = chunk.digest, [getattr(chunk, name) for name in FIELDS[1:]]
+        digest = chunk.digest
         with self._db.transaction(lock="knowledge"):
             if unique and (twin := self._twin(chunk, digest)):
                 return twin
-            chunk_id: int = self._db.value(
-                f"INSERT INTO knowledge (digest, {', '.join(FIELDS[1:])})"
-                f" VALUES (?{', ?' * len(values)}) RETURNING id",
-                digest,
-                *values,
-            )
+            chunk_id = self._insert_row(chunk, digest)
             self._db.execute(
                 "INSERT INTO knowledge_terms (rowid, terms, labels) VALUES (?, ?, ?)",
                 *(chunk_id, " ".join(terms), " ".join(_labels(chunk))),
