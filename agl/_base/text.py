@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from agl.errors import ConfigError
@@ -60,11 +60,16 @@ def read_text(path: Path, *, max_bytes: int = 1_000_000) -> str:
             data = file.read(max_bytes + 1)
         if len(data) > max_bytes:
             raise ConfigError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-        return decode(data).replace("\r\n", "\n").replace("\r", "\n")
+        return unix_lines(decode(data))
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise ConfigError(f"Cannot read {path}: {error}. Save it as UTF-8.") from error
+
+
+def unix_lines(text: str) -> str:
+    """`text` with `\\n` for every kind of line end."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def well_formed(text: str) -> str:
@@ -90,6 +95,12 @@ def one_line(text: str, limit: int = 300) -> str:
     """The start of `text` as one printable line."""
     line = " ".join(text[: limit * 8].split())
     return printable(line if len(line) <= limit else line[: limit - 3] + "...")
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A line for each row, with the cells padded into columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from agl._base.text import nearest, one_line, printable
+from agl._base.text import aligned, nearest, one_line, printable
 from agl.errors import ConfigError
 from agl.host import installer
 from agl.host.config import load_config
@@ -39,10 +39,8 @@ def list_plugins(
         print(json.dumps([{key: str(getattr(i, key)) for key in keys} for i in found], indent=2))
         return
     rows = [(i.id, i.version, i.status, i.error or one_line(i.description, 100)) for i in found]
-    rows.insert(0, ("ID", "VERSION", "STATUS", "DESCRIPTION"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))
+    for line in aligned([("ID", "VERSION", "STATUS", "DESCRIPTION"), *rows]):
+        print(printable(line))
 
 
 @command.command

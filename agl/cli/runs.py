@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 from cyclopts import App, Parameter
 
 from agl._base.secrets import scrub
-from agl._base.text import one_line, printable
+from agl._base.text import aligned, one_line, printable
 from agl.errors import ConfigError, JournalError
 from agl.journal import RunInfo
 from agl.journal.journal import existing_journal
@@ -54,7 +54,8 @@ def list_runs(
     elif not runs:
         _say(f"No {status} runs." if status else "No runs.")
     else:
-        _print_table([("ID", "NAME", "STATUS", "UPDATED"), *map(_row, runs)])
+        for line in aligned([("ID", "NAME", "STATUS", "UPDATED"), *map(_row, runs)]):
+            _say(line)
         if len(found) > len(runs):
             _say("There are more. --limit 0 lists them all.")
 
@@ -157,12 +158,6 @@ def _in_full(call: ToolCall) -> str:
 def _row(run: RunInfo) -> tuple[str, ...]:
     updated = f"{datetime.fromtimestamp(run.updated_at):%Y-%m-%d %H:%M:%S}"
     return run.id, one_line(run.name, 40), run.status, updated
-
-
-def _print_table(rows: list[tuple[str, ...]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        _say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _print_json(value: Any) -> None:

@@ -7,7 +7,7 @@ import stat
 import time
 from pathlib import Path
 
-from agl._base.text import encoding_of, nearest, one_line, well_formed
+from agl._base.text import encoding_of, nearest, one_line, unix_lines, well_formed
 from agl.errors import ToolError
 from agl.std_tools._workspace import database_id, databases_of
 
@@ -64,10 +64,6 @@ def text_encoding(data: bytes) -> str:
 
 def is_pdf(data: bytes) -> bool:
     return data[:1_024].lstrip().startswith(b"%PDF-")
-
-
-def unix_lines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def lines_of(data: bytes) -> list[str]:

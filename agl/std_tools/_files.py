@@ -7,9 +7,9 @@ import stat
 from pathlib import Path
 
 from agl._base import system
-from agl._base.text import cut, well_formed
+from agl._base.text import cut, unix_lines, well_formed
 from agl.errors import ToolError
-from agl.std_tools._content import MAX_BYTES, is_pdf, lines_of, load, text_encoding, unix_lines
+from agl.std_tools._content import MAX_BYTES, is_pdf, lines_of, load, text_encoding
 from agl.std_tools._workspace import Workspace, current_workspace, explained
 from agl.tools import tool
 

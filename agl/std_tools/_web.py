@@ -6,11 +6,11 @@ import re
 from typing import Any
 from urllib.parse import urlencode
 
-from agl._base import settings
-from agl._base.text import one_line, well_formed
+from agl._base import jsonio, settings
+from agl._base.text import one_line, unix_lines, well_formed
 from agl._base.threads import in_thread
 from agl.errors import ToolError
-from agl.std_tools._content import is_pdf, pdf_text, text_encoding, unix_lines
+from agl.std_tools._content import is_pdf, pdf_text, text_encoding
 from agl.std_tools._egress import Fetched, current_egress
 from agl.tools import tool
 
@@ -57,8 +57,6 @@ async def web_search(query: str, max_results: int = 5) -> str:
         query: The words to search for.
         max_results: How many results to give.
     """
-    from agl._base import jsonio
-
     server = searxng_url()
     if not server:
         raise ToolError("Web search is off. The user can set AGL_SEARXNG_URL to a SearXNG server.")
