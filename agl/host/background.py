@@ -87,10 +87,8 @@ class Background:
         return job
 
     def find(self, job_id: str) -> BackgroundJob | None:
-        runtime = self._runtime
-        return runtime.incognito.store.background.get(job_id) or runtime.store.background.get(
-            job_id
-        )
+        incognito, stored = self._runtime.incognito.store, self._runtime.store
+        return incognito.background.get(job_id) or stored.background.get(job_id)
 
     def cancel(self, job_id: str) -> bool:
         for space in self._runtime.spaces:
