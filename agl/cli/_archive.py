@@ -17,10 +17,10 @@ import agl
 from agl._base import jsonio
 from agl.cli._address import LOCK, NOTE
 from agl.errors import ConfigError
+from agl.host.home import LOCK as HOST_LOCK
 
 VERSION = 1
 MANIFEST = "agl-backup.json"
-HOST_LOCK = "host.lock"
 SET_ASIDE = ".restore-"  # how the folders that a restore makes in a home begin
 BUSY_S = 30
 _ROOT = "home"

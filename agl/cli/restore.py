@@ -11,7 +11,7 @@ from agl._base.text import printable
 from agl.cli import _archive
 from agl.cli._address import running_at
 from agl.errors import ConfigError
-from agl.host.home import MARKER, create_home, find_home, sole_use
+from agl.host.home import LOCK, MARKER, create_home, find_home, sole_use
 
 
 def command(
@@ -63,7 +63,7 @@ def _refuse_if_taken(home: Path, force: bool) -> None:
 
 
 def _contents(folder: Path) -> list[Path]:
-    stays = (MARKER, _archive.HOST_LOCK, "lost+found")
+    stays = (MARKER, LOCK, "lost+found")
     return [
         path
         for path in folder.iterdir()

@@ -83,7 +83,7 @@ def _read_task(task: str | None) -> str:
         if len(data := sys.stdin.buffer.read(MAX_TASK_BYTES + 1)) > MAX_TASK_BYTES:
             raise ConfigError(f"The task is larger than the limit of {MAX_TASK_BYTES:,} bytes.")
         try:
-            task = text.decode(data).replace("\r\n", "\n")
+            task = text.unix_lines(text.decode(data))
         except UnicodeError as error:
             raise ConfigError(f"Cannot read the task: {error}.") from None
     if not (task := text.well_formed(task or "").strip()):
