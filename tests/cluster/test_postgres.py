@@ -178,10 +178,10 @@ def test_a_narrow_filter_still_gets_all_its_hits_when_hnsw_gives_up(db, database
     with closing(PostgresDatabase(database_url + hurried)) as other:
         search = PostgresIndex(other).by_vector
         hits = search("it's a model?/3", [1, 0, 0], Filter(domain="far"), 10)
-        other.execute("SELECT pg_stat_force_next_flush()")
-        scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname LIKE '%_near_%'"
 
-        assert other.value(scans) > 0
+    # A connection reports its scans when it ends, a moment after it is closed.
+    scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname LIKE '%_near_%'"
+    wait_until(lambda: db.value(scans) > 0)
     assert sorted(int(hit.content) for hit in hits) == list(range(0, 300, 30))
 
 
