@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import math
 import signal
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from agl.errors import ConfigError
 
 if TYPE_CHECKING:
     from agl.host import Host
@@ -31,6 +34,11 @@ def stop_signals() -> Iterator[Signals]:
         for number in (signal.SIGTERM, signal.SIGINT):
             stack.enter_context(handled(number, signals._count))
         yield signals
+
+
+def check_drain_s(drain_s: float) -> None:
+    if not (math.isfinite(drain_s) and drain_s >= 0):
+        raise ConfigError(f"--drain-s must be 0 or more, not {drain_s}.")
 
 
 async def drain(host: "Host", signals: Signals, grace_s: float) -> None:

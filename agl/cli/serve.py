@@ -1,7 +1,6 @@
 """`agl serve`: run a host with its API, A2A and console."""
 
 import logging
-import math
 import threading
 import webbrowser
 from pathlib import Path
@@ -13,7 +12,7 @@ from agl._base import settings, system
 from agl._base.text import printable
 from agl.cli._address import announced, running_at
 from agl.cli._logs import LogFormat, LogLevel, log_turns, start_logging
-from agl.cli._signals import drain, stop_signals
+from agl.cli._signals import check_drain_s, drain, stop_signals
 from agl.errors import ConfigError
 
 log = logging.getLogger("agl.server")
@@ -47,8 +46,7 @@ async def command(
     from agl.server import running
     from agl.server.access import Access, is_loopback
 
-    if not (math.isfinite(drain_s) and drain_s >= 0):
-        raise ConfigError(f"--drain-s must be 0 or more, not {drain_s}.")
+    check_drain_s(drain_s)
     address = (address or settings.get("AGL_HOST") or running.ADDRESS).strip("[]")
     port = _port_setting(running.PORT) if port is None else port
     home = find_home(home)

@@ -1,12 +1,11 @@
 """`agl worker`: run a cluster's turns, schedules and watches, with no API."""
 
 import logging
-import math
 import os
 from pathlib import Path
 
 from agl.cli._logs import LogFormat, LogLevel, start_logging
-from agl.cli._signals import drain, stop_signals
+from agl.cli._signals import check_drain_s, drain, stop_signals
 from agl.errors import ConfigError
 
 log = logging.getLogger("agl.host")
@@ -33,8 +32,7 @@ async def command(
     from agl.host.config import FILE, load_config
     from agl.host.home import find_home
 
-    if not (math.isfinite(drain_s) and drain_s >= 0):
-        raise ConfigError(f"--drain-s must be 0 or more, not {drain_s}.")
+    check_drain_s(drain_s)
     home = find_home(home)
     settings = load_config(home).cluster
     if not (settings.database_url and settings.temporal_address):
