@@ -34,9 +34,11 @@ class Journal:
         return {key: jsonio.decode(body) for key, body in self._read(run_id).bodies.items()}
 
     def pending(self, run_id: str) -> list[ToolCall]:
-        """The calls, anywhere in the run's tree, that await a decision."""
-        reel = self._read(run_id)
-        return [call for call in reel.asked.values() if reel.decision(call["id"]) is None]
+        """The calls, anywhere in the run's tree, that await a decision.
+
+        They come in the order that the model made them; a graph's are grouped by node.
+        """
+        return self._read(run_id).undecided()
 
     def decide(self, run_id: str, call_id: str, *, approve: bool, reason: str = "") -> None:
         """Approve or deny a pending call. Running the id again then goes on.

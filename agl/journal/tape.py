@@ -9,6 +9,7 @@ on it. If none comes, a resume finds no trace of the failure.
 
 import dataclasses
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
@@ -29,6 +30,7 @@ class Reel:
         self.released = False  # whether the claim has been given up
         self.bodies = dict(records)
         self.asked: dict[str, ToolCall] = {}  # deferred calls, by the id that a person decides
+        self._places: dict[str, str] = {}  # the keys that those were read from
         self.spent: dict[str, list[Usage]] = defaultdict(list)  # by run prefix, children included
         self.asides_used: set[str] = set()
         self.held: deque[Record] = deque()
@@ -56,6 +58,13 @@ class Reel:
                 self.spent["".join(f"{part}/" for part in path[:depth])].append(usage)
         elif kind == "call" and record.get("id"):
             self.asked[record["id"]] = {k: record[k] for k in ("id", "name", "arguments")}
+            self._places[record["id"]] = key
+
+    def undecided(self) -> list[ToolCall]:
+        """The recorded calls that wait, in call order. Parallel ones are written in any order."""
+        waiting = [call_id for call_id in self._places if self.decision(call_id) is None]
+        waiting.sort(key=lambda call_id: _position(self._places[call_id]))
+        return [self.asked[call_id] for call_id in waiting]
 
     def ask(self, call: ToolCall) -> ToolCall:
         """`call` under an id that no other deferred call of this tree has."""
@@ -112,6 +121,12 @@ class Tape:
 
 def _kind(key: str) -> str:
     return key.rpartition("/")[2].partition(":")[0]
+
+
+def _position(key: str) -> list[str | int]:
+    """Sorts calls' keys by their numbers, with a subagent's calls in the place of its own."""
+    parts = re.split(r"([0-9]+)", "".join(key.rsplit("call:", 1)))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def unstorable(value: Any, depth: int = 0) -> str | None:

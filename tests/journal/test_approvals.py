@@ -1,9 +1,10 @@
+import asyncio
 import subprocess
 import sys
 
 import pytest
 
-from agl import START, Graph, InjectedState, JournalError, Loop, Reply, tool
+from agl import DEFER, START, Approval, Graph, InjectedState, JournalError, Loop, Reply, tool
 from agl.testing import ScriptedLLM, tool_call
 from tests.graph.aids import Events, chain, fan
 from tests.journal.aids import Desk, defer, results, script
@@ -41,6 +42,27 @@ def test_decisions_are_per_call_and_come_from_any_process(journal):
     assert run().passed and journal.pending("x") == []
     assert desk.done == ["look sea", "send ann"] and len(llm.requests) == 2
     assert results(llm.requests[1]) == ["sent to ann", "saw sea", "error: denied: not to Bob"]
+
+
+def test_waiting_calls_are_listed_in_call_order_however_their_askers_finish(journal):
+    names = [str(number) for number in range(12)]
+
+    async def last_first(name, args):
+        after = names[int(args["to"]) + 1 :]
+        while len(journal.pending("x")) < len(after):
+            await asyncio.sleep(0)
+        return DEFER
+
+    calls = [tool_call("send", to=name) for name in names]
+    clerk = Loop(script({"id": "inner", **calls[2]}), Desk().tools, name="clerk").as_tool()
+    calls[2] = tool_call("clerk", task="Post it")
+    approval = Approval(["send"], ask=last_first)
+    loop = Loop(script(calls), [clerk, Desk().send], plugins=approval, journal=journal)
+
+    paused = loop.run("Go", run_id="x")
+
+    assert [call["arguments"]["to"] for call in paused.pending] == names
+    assert journal.pending("x") == paused.pending
 
 
 def test_a_decision_is_final_and_must_name_a_call_that_was_asked(journal):
