@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.jitter import jitter, pytest_addoption  # noqa: F401
 from tests.services import *  # noqa: F403  (fixtures; they start nothing unless asked)
 
 AMBIENT = ("AGL_", "OPENAI_", "ANTHROPIC_", "AZURE_OPENAI_", "LANGFUSE_", "OTEL_", "SEARXNG_")
