@@ -97,6 +97,11 @@ def one_line(text: str, limit: int = 300) -> str:
     return printable(line if len(line) <= limit else line[: limit - 3] + "...")
 
 
+def counted(number: int, noun: str) -> str:
+    """`1 case` or `1,200 cases`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     """A line for each row, with the cells padded into columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

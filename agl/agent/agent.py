@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, Generator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self, Unpack
 
+from agl._base.checks import whole_number
 from agl._base.driver import run_sync
 from agl._base.messages import Task
 from agl.agent.hooks import AgentHooks
 from agl.agent.recorder import Recorder, ReplyRecorder
 from agl.agent.records import AgentEvent, AgentResult, LLMResponse, response_of
-from agl.errors import ConfigError
 from agl.journal.journal import Journal, as_journal
 from agl.llms.call import ChatModel, checked
 from agl.loop import SYSTEM, Loop, RunOptions
@@ -50,8 +50,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         checked(self.llm)
-        if not isinstance(self.max_iterations, int) or self.max_iterations < 1:
-            raise ConfigError(f"max_iterations is a number from 1 up, not {self.max_iterations!r}.")
+        whole_number("max_iterations", self.max_iterations)
         self.tools = _boxed(self.tools) + self.mcps if self.mcps else _boxed(self.tools)
         self.journal = as_journal(self.journal)
         self._loop = self.loop  # a mistake in the plugins shows now, and they keep their locks

@@ -1,14 +1,13 @@
 """A report as one page, in the viewer's colours. Its policy allows no script and no request."""
 
-import base64
-import hashlib
 from collections import defaultdict
 from html import escape
 from importlib.resources import files
 from string import Template
 
 from agl._base import jsonio, secrets
-from agl._base.text import cut, well_formed
+from agl._base.csp import hash_source
+from agl._base.text import counted, cut, well_formed
 from agl.evals import figures
 from agl.evals.cases import Case
 from agl.evals.plot import plot
@@ -22,12 +21,12 @@ MAX_TEXT_CHARS = 2000
 def render(report: Report, title: str) -> str:
     style = _asset("agl.viz", "theme.css") + _asset("agl.evals", "report.css")
     heading, note, drawing = plot(list(report.scores.values()))
-    sizes = [figures.count(len(report.cases), "case"), figures.count(len(report.models), "model")]
+    sizes = [counted(len(report.cases), "case"), counted(len(report.models), "model")]
     page = Template(_asset("agl.evals", "page.html")).substitute(
         style=style,
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        style_hash=hash_source(style),
         title=_text(title),
-        sizes=" × ".join([*sizes, figures.count(report.repeats, "repeat")]),
+        sizes=" × ".join([*sizes, counted(report.repeats, "repeat")]),
         badge=_badge("warn", "stopped early") if report.stopped else "",
         stopped=f'<p class="notice" data-tone="warn">{_text(report.stopped)}</p>'
         if report.stopped

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypedDict, Unpack
 
 from agl._base import jsonio, secrets
+from agl._base.checks import whole_number
 from agl._base.driver import run_sync
 from agl._base.text import one_line
 from agl._base.threads import call_off_loop
@@ -107,9 +108,8 @@ class _Comparison:
         version: str = "",
         on_trial: Callable[[Trial, int], object] | None = None,
     ) -> None:
-        for name, count in (("repeats", repeats), ("concurrency", concurrency)):
-            if not (isinstance(count, int) and count > 0):
-                raise ConfigError(f"{name} is a whole number of 1 or more, not {count!r}.")
+        whole_number("repeats", repeats)
+        whole_number("concurrency", concurrency)
         if wrong := matching.problem(None, match):
             raise ConfigError(wrong)
         self._cases, self._repeats, self._concurrency = cases, repeats, concurrency

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict, Unpack
 
 from agl import events
+from agl._base.checks import whole_number
 from agl._base.driver import run_sync
 from agl._base.threads import is_async
 from agl.errors import GraphError
@@ -70,8 +71,8 @@ class Graph:
 
     @max_waves.setter
     def max_waves(self, limit: int | None) -> None:
-        if not (limit is None or (isinstance(limit, int) and limit > 0)):
-            raise GraphError(f"max_waves is a whole number of 1 or more, not {limit!r}.")
+        if limit is not None:
+            whole_number("max_waves", limit, error=GraphError)
         self._max_waves = limit
 
     def node(
@@ -107,8 +108,8 @@ class Graph:
 
         At most `limit` items run at once. A `loop.as_node(...)` finds its item as `{item}`.
         """
-        if not (limit is None or (isinstance(limit, int) and limit > 0)):
-            raise GraphError(f"Map {name!r} needs a limit of 1 or more, not {limit!r}.")
+        if limit is not None:
+            whole_number(f"The limit of map {name!r}", limit, error=GraphError)
         if isinstance(fn, Graph):
             raise GraphError(f"Map {name!r} takes no graph. Pass a function that runs it.")
         return self._add(MapNode(name, fn, retries, timeout, over, out, limit or 2**31))

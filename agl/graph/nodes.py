@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from agl._base.checks import time_limit, whole_number
 from agl._base.messages import Task
 from agl._base.threads import together
 from agl.errors import BudgetExceeded, GraphError, JournalError
@@ -93,16 +94,9 @@ class Node:
     timeout: float | None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.retries, int) and self.retries >= 0):
-            raise GraphError(
-                f"Node {self.name!r} needs retries of 0 or more, not {self.retries!r}."
-            )
-        if not (
-            self.timeout is None or (isinstance(self.timeout, int | float) and self.timeout > 0)
-        ):
-            raise GraphError(
-                f"Node {self.name!r} needs a timeout of more than 0 seconds, not {self.timeout!r}."
-            )
+        whole_number(f"The retries of node {self.name!r}", self.retries, least=0, error=GraphError)
+        if self.timeout is not None:
+            time_limit(f"The timeout of node {self.name!r}", self.timeout, error=GraphError)
         self._caller = Caller(self.fn)
 
     @property

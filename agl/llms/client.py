@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from agl._base import secrets, settings
+from agl._base.checks import time_limit, whole_number
 from agl._base.threads import in_thread
 from agl.errors import ConfigError, ContextOverflow, LLMError
 from agl.llms.call import Call, ChatModel, Model, checked, send
@@ -67,8 +68,6 @@ class LLM(Model):
         headers: dict[str, str] | None = None,
         **params: Any,
     ) -> None:
-        if not (timeout and timeout > 0) or max_retries < 0:
-            raise ConfigError("timeout= must be above 0 seconds, and max_retries= 0 or more.")
         if not isinstance(fallbacks, list | tuple):
             raise ConfigError('fallbacks= takes a list, as in fallbacks=[LLM("other-model")].')
         name = model_for(role, model, base_url, api_key)
@@ -95,8 +94,8 @@ class LLM(Model):
             self._endpoint, price = Endpoint("", api or "chat", embedded=True), price or (0, 0)
         self.model = name
         self.stream = stream
-        self.timeout = timeout
-        self.max_retries = max_retries
+        self.timeout = time_limit("timeout", timeout)
+        self.max_retries = whole_number("max_retries", max_retries, least=0)
         self.fallbacks: list[ChatModel] = [checked(fallback) for fallback in fallbacks]
         self.params = params
         self._headers = headers or {}
@@ -232,9 +231,8 @@ class LLM(Model):
         if len(optional & _LIMIT_FIELDS) == 1:  # without either name there would be no limit
             optional -= _LIMIT_FIELDS
         optional -= self.params.keys() - _LIMIT_FIELDS  # the user's own are not ours to drop
-        blamed = re.sub(
-            r"\b[Uu]se\W+max_\w+", "", said
-        )  # what it recommends is not what it refuses
+        # What it recommends is not what it refuses.
+        blamed = re.sub(r"\b[Uu]se\W+max_\w+", "", said)
         named = optional and re.search(rf"\b({'|'.join(optional)})\b", blamed)
         if named and _NOT_ACCEPTED.search(said):
             self._refused.add(named[1])

@@ -9,6 +9,7 @@ from functools import cached_property
 from urllib.parse import SplitResult, urlsplit
 
 from agl._base import secrets, settings
+from agl._base.checks import is_web_url
 from agl._base.text import nearest
 from agl.errors import ConfigError
 from agl.llms.wire import APIS, Format, format_of
@@ -134,16 +135,12 @@ def remote_endpoint(base_url: str | None, api: str | None, api_key: str | None) 
 
 
 def _checked_url(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
+    if not is_web_url(url):
         raise ConfigError(
             "The base URL (base_url= or AGL_BASE_URL) must begin with http:// or https:// "
             "and name a server, like http://localhost:11434/v1."
         )
+    parts = urlsplit(url.strip())
     path = parts.path.rstrip("/")
     for ending in _PATHS:  # people paste the whole URL from a provider's example
         path = path.removesuffix(ending)

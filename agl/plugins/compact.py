@@ -9,9 +9,11 @@ import re
 from collections.abc import Awaitable
 from pathlib import Path
 
+from agl._base.checks import whole_number
 from agl._base.messages import Message, parts_of, text_of
+from agl._base.text import counted
 from agl._base.threads import together
-from agl.errors import ConfigError, ContextOverflow, LLMError
+from agl.errors import ContextOverflow, LLMError
 from agl.llms.call import Call, ChatModel, aside, checked
 from agl.plugins import _offload
 from agl.run import Run
@@ -53,12 +55,9 @@ class Compact:
         summarize: ChatModel | None = None,
         offload: str | os.PathLike[str] | bool | None = None,
     ) -> None:
-        for name, value in (("max_chars", max_chars), ("keep_recent", keep_recent), ("head", head)):
-            if not isinstance(value, int) or value < 0:
-                raise ConfigError(f"Compact's {name} is a whole number from 0 up, not {value!r}.")
-        self.max_chars = max_chars
-        self.keep_recent = keep_recent
-        self.head = head
+        self.max_chars = whole_number("max_chars", max_chars, least=0)
+        self.keep_recent = whole_number("keep_recent", keep_recent, least=0)
+        self.head = whole_number("head", head, least=0)
         self.summarize: ChatModel | None = checked(summarize) if summarize else None
         folder = ".agl/offloaded" if offload is True else offload
         self.offload = Path(folder).expanduser().resolve() if folder else None
@@ -128,7 +127,7 @@ class Compact:
         if not summary:
             notes = [f"{len(text) - len(kept)} characters removed"]
         if images := _images(content):
-            notes.append(f"{images} image{'s' * (images > 1)} removed")
+            notes.append(f"{counted(images, 'image')} removed")
         if self.offload and kept != text:
             notes.append(f'read_offloaded(handle="{_offload.save(self.offload, text)}") has it all')
         message["content"] = f"{kept}\n... [compacted: {'; '.join(notes)}]"

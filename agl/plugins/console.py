@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 from agl._base import jsonio, secrets
-from agl._base.text import one_line
+from agl._base.text import counted, one_line
 from agl.events import Event
 
 _WIDTH = 100  # of any one quoted text
@@ -61,9 +61,7 @@ def _llm(e: dict[str, Any]) -> str:
 
 
 def _end(e: dict[str, Any], count: int, unit: str) -> str:
-    total = (
-        f"{count} {unit}{'' if count == 1 else 's'}, {e['ms']}ms, {_usd(e['usage']['cost_usd'], 4)}"
-    )
+    total = f"{counted(count, unit)}, {e['ms']}ms, {_usd(e['usage']['cost_usd'], 4)}"
     return f"└─ {e['status']} in {total}" + (f": {_text(e['error'], 600)}" if e["error"] else "")
 
 

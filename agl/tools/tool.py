@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator, MappingView
 from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, cast, overload
 
+from agl._base.checks import time_limit
 from agl._base.threads import Threaded, in_thread, is_async
 from agl.errors import ConfigError, ToolError
 from agl.tools.signature import Signature
@@ -60,12 +61,10 @@ class Tool(Generic[P, R]):
             raise ConfigError(
                 f"Tool {_name_of(fn)!r} yields, so it would never run. Return a list."
             )
-        if timeout is not None and not timeout > 0:
-            raise ConfigError(f"A tool's timeout is a number of seconds above 0, not {timeout!r}.")
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
         self.name = name or _name_of(fn)
-        self.timeout = timeout
+        self.timeout = None if timeout is None else time_limit("A tool's timeout", timeout)
         self.idempotent = idempotent
         self.parallel = parallel
         self.guarded = guarded
@@ -129,9 +128,7 @@ class Tool(Generic[P, R]):
         if type(value) is str:
             return value
         value = await value if inspect.isawaitable(value) else value
-        if isinstance(
-            value, Iterator | MappingView
-        ):  # such as `Path.glob`, whose work is yet to do
+        if isinstance(value, Iterator | MappingView):  # as from `Path.glob`: its work is yet to do
             return await in_thread(list, itertools.islice(cast(Any, value), _MAX_ITEMS))
         return value
 

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Union
 
+from agl._base.checks import whole_number
 from agl.errors import ConfigError
 from agl.tools.tool import Tool
 from agl.tools.tool import tool as adjusted
@@ -26,7 +27,7 @@ class Toolbox:
     """
 
     def __init__(self, *tools: Tools, max_result_chars: int = 50_000) -> None:
-        self.max_result_chars = max_result_chars
+        self.max_result_chars = whole_number("max_result_chars", max_result_chars)
         self.specs: list[dict[str, Any]] = []
         self._tools: dict[str, Tool[..., Any]] = {}  # by the name that the model sees
         self._contested: set[str] = set()  # names that no MCP server's tool may have

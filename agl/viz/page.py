@@ -4,9 +4,7 @@ Events enter the page only as JSON with every `<` escaped, and the script shows 
 nodes. The policy allows this one script and this one style sheet, by hash, and no request at all.
 """
 
-import base64
 import functools
-import hashlib
 import html
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
@@ -14,6 +12,7 @@ from string import Template
 from typing import Any
 
 from agl._base import jsonio
+from agl._base.csp import hash_source
 from agl._base.secrets import scrub
 from agl._base.text import well_formed
 from agl.events import Event
@@ -57,7 +56,8 @@ def render(
 def content_security_policy() -> str:
     """The policy that every page carries, for a server that also sends it as a header."""
     return (
-        f"default-src 'none'; script-src {_hash(_script())}; style-src {_hash(_style())}; "
+        f"default-src 'none'; script-src {hash_source(_script())}; "
+        f"style-src {hash_source(_style())}; "
         "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
 
@@ -69,10 +69,6 @@ def _records(events: Iterable[Event | Mapping[str, Any]]) -> Iterator[dict[str, 
             yield event if isinstance(event, dict) else dict(event)
         elif event.kind not in _STREAM_ONLY:
             yield {"kind": event.kind, **event.data}
-
-
-def _hash(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def _script() -> str:

@@ -161,7 +161,7 @@ def test_a_model_by_name_keeps_the_loops_server_and_parameters():
         (Case("a", "(", match="Regex"), {}, "case 2: expected is not a regular expression"),
         (Case("a", "many"), {"match": "number"}, "case 2: 'many' is not a number"),
         (Case("a", 1, match="exakt"), {}, "Did you mean 'exact'"),
-        (Case("a", 1), {"repeats": 0}, "repeats is a whole number"),
+        (Case("a", 1), {"repeats": 0}, "repeats must be a whole number"),
         (Case("a", 1), {"max_usd": 1}, "no known price"),
     ],
 )

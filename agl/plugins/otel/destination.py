@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from agl._base import secrets, settings
+from agl._base.checks import is_web_url
 from agl.errors import ConfigError
 
 _LANGFUSE_KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
@@ -90,12 +91,8 @@ def _langfuse() -> tuple[str, str]:
 
 
 def _checked(url: str, setting: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return url.strip().rstrip("/")
-    except ValueError:
-        pass
+    if is_web_url(url):
+        return url.strip().rstrip("/")
     raise ConfigError(
         f"{setting} must begin with http:// or https:// and name a server, "
         "like http://localhost:4318."

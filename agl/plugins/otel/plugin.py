@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from agl._base import extras, settings
+from agl._base.checks import whole_number
 from agl.errors import ConfigError
 from agl.events import Event
 from agl.llms.call import Call
@@ -48,8 +49,7 @@ class Otel:
         redact: Callable[[str], str] | None = None,
         max_chars: int = 8000,
     ) -> None:
-        if not (isinstance(max_chars, int) and max_chars > 0):
-            raise ConfigError(f"max_chars must be a whole number above 0, not {max_chars!r}.")
+        whole_number("max_chars", max_chars)
         if provider and (endpoint or headers or service):
             raise ConfigError("A provider brings its own exporter. Pass provider= or endpoint=.")
         self._recorder: Recorder | None = None

@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agl._base import secrets, settings
+from agl._base.checks import is_web_url
 from agl._base.pasted import strict_json, unfenced
 from agl._base.text import read_text
 from agl.errors import ConfigError
@@ -186,12 +187,7 @@ def _command(entry: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _check_and_remember(url: str, env: dict[str, str], headers: dict[str, str]) -> None:
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if url and not valid:
+    if url and not is_web_url(url):
         raise ConfigError("its URL must begin with http:// or https:// and name a server.")
     for name, value in headers.items():
         if not ((name + value).isascii() and (name + value).isprintable()):
