@@ -48,9 +48,7 @@ class Entrant:
         state |= {name: value for name in ("task", "context") if (value := getattr(case, name))}
         ended = await self.agent.arun(state, run_id=named, plugins=plugins)
         answer = ended.state.get(out)
-        return ended.run, answer if isinstance(answer, str | None) else jsonio.encode(
-            answer
-        ).decode()
+        return ended.run, None if answer is None else jsonio.as_text(answer)
 
 
 def entrants(

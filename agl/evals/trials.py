@@ -85,7 +85,7 @@ class _OnePurse:
         return Ticket(self._purse, call)
 
     def on_trace(self, event: Event) -> None:
-        if event.kind == "llm":
+        if event.kind == "llm" and "graph" not in event.data:  # else a node emitted it
             self._owner._usage.append(Usage(cost_usd=event.cost_usd))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from agl._base.driver import call_here, is_alone
 from agl._base.threads import Threaded, is_async
+from agl.errors import GraphError
 from agl.run import Run
 
 CALLER_WAITS = object()  # in a run's scratch: it was started by `Graph.run`, from plain code
@@ -13,24 +14,35 @@ _CALLS_PER_YIELD = 32
 
 
 class Caller:
-    """A plain function goes to a thread, unless the caller's own has nothing else to do."""
+    """A plain function goes to a thread, unless the caller's own has nothing else to do.
 
-    def __init__(self, fn: Any) -> None:
-        self._fn = fn
+    Only a cancel of the run, or Ctrl-C, gets past the graph. `who` begins any other message.
+    """
+
+    def __init__(self, fn: Any, who: str, *, timed: bool = False) -> None:
+        self._fn, self._who, self._timed = fn, who, timed
         self._thread = None if is_async(fn) else Threaded()
         self._calls = 0
 
-    async def __call__(self, run: Run, *args: Any, timed: bool = False) -> Any:
+    async def __call__(self, run: Run, *args: Any) -> Any:
         self._calls += 1
         if not self._calls % _CALLS_PER_YIELD:  # quick calls never wait, so let others in
             await asyncio.sleep(0)
-        if self._thread is None:
-            value = self._fn(*args)
-        elif not timed and (loop := _idle_loop(run)):
-            value = call_here(loop, self._fn, *args)
-        else:
-            value = await self._thread.call(self._fn, args, {})
-        return await value if type(value) is not dict and inspect.isawaitable(value) else value
+        try:
+            if self._thread is None:
+                value = self._fn(*args)
+            elif not self._timed and (loop := _idle_loop(run)):
+                value = call_here(loop, self._fn, *args)
+            else:
+                value = await self._thread.call(self._fn, args, {})
+            return await value if type(value) is not dict and inspect.isawaitable(value) else value
+        except SystemExit as error:
+            raise GraphError(f"{self._who} called exit({error.code!r}).") from error
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            message = f"{self._who} was waiting for something that was cancelled."
+            raise GraphError(message) from error
 
 
 def _idle_loop(run: Run) -> asyncio.AbstractEventLoop | None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from agl._base.threads import together
-from agl.errors import BudgetExceeded, GraphError, JournalError
-from agl.graph.caller import Caller
-from agl.graph.nodes import Outcome, slug
+from agl.errors import GraphError, JournalError
+from agl.graph.nodes import Outcome, most_telling, slug
 from agl.graph.records import as_stored, changed_graph
 from agl.graph.state import State, changes, merge, snapshot
 from agl.graph.visit import Visit
@@ -108,8 +107,8 @@ class Execution:
             failures.append(failure)
         if self._is_part:
             self.writes += [updates for _, updates in writes]
-        if failures:  # a fault says more than a spent budget does
-            raise next((f for f in failures if not isinstance(f, BudgetExceeded)), failures[0])
+        if failures:
+            raise most_telling(failures)
         if pending:
             raise Paused(pending)
 
@@ -135,7 +134,7 @@ class Execution:
                 raise changed_graph(f"it had a node {gone[0]!r}")
             return recorded
         try:
-            choice = await Caller(route.choose)(run, snapshot(run.state))
+            choice = await route.choose(run, snapshot(run.state))
         except Exception as failure:
             failure.add_note(f"in the router after {source!r} of graph {run.name!r}")
             raise
@@ -147,6 +146,8 @@ class Execution:
                     f"The router after {source!r} returned {label!r:.80}, but its labels are "
                     f"{', '.join(map(repr, route.targets))}."
                 )
+        if isinstance(choice, set):  # whose own order differs from process to process
+            labels = [label for label in route.targets if label in choice]
         targets = [route.targets[label] for label in labels]
         if tape:
             await tape.note(key, targets)

@@ -12,7 +12,7 @@ from agl._base.driver import run_sync
 from agl._base.threads import is_async
 from agl.errors import GraphError
 from agl.events import Channel, Event
-from agl.graph.caller import CALLER_WAITS
+from agl.graph.caller import CALLER_WAITS, Caller
 from agl.graph.execution import Execution, GraphResult
 from agl.graph.nodes import LoopNode, MapNode, Node, Outcome, stop_with
 from agl.graph.state import EMIT, Reducer, State, changes, snapshot
@@ -143,7 +143,8 @@ class Graph:
         _check_names(source, *names)
         table: dict[Hashable, str]
         table = dict(targets) if isinstance(targets, Mapping) else {name: name for name in names}
-        self._routes.setdefault(source, []).append(Route(router, table))
+        choose = Caller(router, f"The router after {source!r}")
+        self._routes.setdefault(source, []).append(Route(choose, table))
         self._wiring = None
         return self
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,6 +84,11 @@ def stop_with(child: Run) -> None:
         raise child._error
 
 
+def most_telling(failures: Sequence[BaseException]) -> BaseException:
+    """The first of `failures`, but a fault says more than a spent budget does."""
+    return next((f for f in failures if not isinstance(f, BudgetExceeded)), failures[0])
+
+
 @dataclass
 class Node:
     """A function of the state, or a loop."""
@@ -97,7 +102,7 @@ class Node:
         whole_number(f"The retries of node {self.name!r}", self.retries, least=0, error=GraphError)
         if self.timeout is not None:
             time_limit(f"The timeout of node {self.name!r}", self.timeout, error=GraphError)
-        self._caller = Caller(self.fn)
+        self._call = Caller(self.fn, f"Node {self.name!r}", timed=self.timeout is not None)
 
     @property
     def type(self) -> str:
@@ -113,17 +118,6 @@ class Node:
             return Outcome([updates_from(self.name, returned, run.state)])
 
         return await self._persist(run, key, once)
-
-    async def _call(self, run: Run, *args: Any) -> Any:
-        """Call the user's function. Only a cancel of the run, or Ctrl-C, gets past the graph."""
-        try:
-            return await self._caller(run, *args, timed=self.timeout is not None)
-        except SystemExit as error:
-            raise GraphError(f"Node {self.name!r} called exit({error.code!r}).") from error
-        except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise GraphError(f"What node {self.name!r} was waiting for was cancelled.") from error
 
     async def _persist(self, run: Run, key: str, once: Attempt) -> Outcome:
         """Try up to `retries` more times. In a journal, a loop or a graph goes on where it was."""
@@ -178,6 +172,7 @@ class MapNode(Node):
         results: list[Any] = [None] * len(items)
         todo = list(reversed(range(len(items))))
         pending: dict[int, list[Any]] = {}
+        failures: dict[int, Exception] = {}
 
         async def work() -> None:
             while todo:
@@ -189,9 +184,11 @@ class MapNode(Node):
                 except Exception as failure:
                     todo.clear()
                     failure.add_note(f"at {self.over}[{index}]")
-                    raise
+                    failures[index] = failure
 
         await together(work() for _ in range(min(self.limit, len(items))))
+        if failures:
+            raise most_telling([failures[index] for index in sorted(failures)])
         if pending:
             raise Paused([call for index in sorted(pending) for call in pending[index]])
         updates = {self.out: [result["value"] for result in results]}

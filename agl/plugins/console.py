@@ -29,7 +29,10 @@ class Console:
         if not (self.verbose and (render := _LINES.get(event.kind)) and event._first_seen_by(file)):
             return
         depth = sum(run._hooks.has(self) for run in event.source._lineage()) - 1
-        line = f"{'│  ' * depth}{render(event.data)}\n"
+        try:
+            line = f"{'│  ' * depth}{render(event.data)}\n"
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return  # a node's or a plugin's own event, which only shares its kind with one of ours
         encoding = getattr(file, "encoding", None) or "utf-8"
         with contextlib.suppress(OSError, ValueError):  # a closed terminal must not end the run
             file.write(line.encode(encoding, "replace").decode(encoding))

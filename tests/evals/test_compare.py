@@ -181,3 +181,14 @@ def test_model_text_never_becomes_a_formula(answer, delimiter):
     cells = [cell for row in csv.reader(io.StringIO(written), delimiter=delimiter) for cell in row]
     assert not [cell for cell in cells if cell.strip().startswith(("=", "+", "-", "@", "＝"))]
     assert answer[-1] in next(csv.DictReader(io.StringIO(written)))["answer"]
+
+
+@pytest.mark.parametrize("fields", [{}, {"cost_usd": 5}])
+def test_a_nodes_own_event_is_not_taken_for_a_model_call(fields):
+    def answer(state):
+        state["_emit"]("llm", **fields)
+        return {"answer": "2"}
+
+    report = compare(Graph().node("answer", answer).edge(START, "answer"), SUMS[:1])
+
+    assert (report.trials[0].status, report.cost_usd) == ("pass", 0)

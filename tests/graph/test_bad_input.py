@@ -98,7 +98,7 @@ async def awaits_what_is_cancelled(state):
     [
         (lambda s: "text", "Node 'bad' returned a value of type str"),
         (lambda s: sys.exit(3), "Node 'bad' called exit(3)"),
-        (awaits_what_is_cancelled, "node 'bad' was waiting for was cancelled"),
+        (awaits_what_is_cancelled, "Node 'bad' was waiting for something that was cancelled"),
         (lambda s: next(iter(())), "StopIteration"),
         (lambda s: s["_emit"]("result"), "cannot emit the kind 'result'"),
         (Loop(ScriptedLLM()).as_node("On {topc}", out="x"), "The state's keys are: topic."),
@@ -114,6 +114,13 @@ def test_whatever_a_node_does_is_a_status_and_its_siblings_work_is_kept(node, me
     assert result.status == "error" and message in str(result.error)
     assert result.error.__notes__ == ["in node 'bad' of graph 'fan'"]
     assert (result.state, result.path) == ({"topic": "tides", "kept": True}, ["bad", "good"])
+
+
+@pytest.mark.parametrize("router", [lambda s: sys.exit(3), awaits_what_is_cancelled])
+def test_whatever_a_router_does_is_a_status(router):
+    result = fan(a=nothing).route("a", router, [END]).run()
+
+    assert result.status == "error" and "The router after 'a'" in str(result.error)
 
 
 def test_a_nodes_error_is_not_hidden_by_a_conflict_in_its_wave():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agl import END, Graph, Loop, Trace
+from agl import END, Graph, Loop, Trace, default_plugins
 from agl.testing import ScriptedLLM, tool_call
 from tests.graph.aids import Events, chain, fan, nothing
 
@@ -185,3 +185,17 @@ async def test_astream_yields_a_nodes_own_events():
 
     assert [(e.node, e.share) for e in events if e.kind == "progress"] == [("a", 0.5)]
     assert [e.status for e in events if e.kind == "node_end"] == ["pass", "pass"]
+
+
+@pytest.mark.parametrize("kind", ["retry", "tool", "llm", "route", "approval", "graph_end"])
+def test_a_node_may_emit_a_kind_that_agl_also_uses(kind):
+    graph = fan(a=lambda s: s["_emit"](kind, mine=True))
+
+    assert graph.run(plugins=default_plugins()).passed
+
+
+def test_a_set_of_labels_is_followed_in_the_order_of_the_targets():
+    graph, events = fan(a=nothing), Events()
+    graph.route("a", lambda s: {1, 2, 3}, {3: END, 1: END, 2: END}).run(plugins=events)
+
+    assert [event.label for event in events.of("route")] == ["3", "1", "2"]

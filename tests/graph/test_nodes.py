@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from agl import END, START, Budget, Graph, InjectedState, LLMError, Loop, check
+from agl import END, START, Budget, BudgetExceeded, Graph, InjectedState, LLMError, Loop, check
 from agl.testing import ScriptedLLM, tool_call
 from tests.graph.aids import Events, chain, fan, nothing
 
@@ -184,6 +184,33 @@ def test_map_retries_by_item_names_the_one_that_fails_and_starts_no_more():
 
     assert seen == [1, 0, 0]
     assert result.error.__notes__ == ["at items[1]", "in node 'it' of graph 'solo'"]
+
+
+def test_of_the_items_that_fail_a_map_names_the_first_however_they_were_timed():
+    later_one_failed = asyncio.Event()
+
+    async def work(item, state):
+        if item == "second":
+            await later_one_failed.wait()
+        elif item == "third":
+            later_one_failed.set()
+        else:
+            return await asyncio.sleep(0)
+        raise ValueError(item)
+
+    graph = alone("map", work, over="items", out="y", limit=2)
+
+    assert str(graph.run({"items": ["first", "second", "third"]}).error) == "second"
+
+
+def test_a_fault_in_a_map_is_not_hidden_by_a_spent_budget():
+    async def work(error, state):
+        await asyncio.sleep(0)
+        raise error
+
+    graph = alone("map", work, over="errors", out="y")
+
+    assert graph.run({"errors": [BudgetExceeded("spent"), KeyError("x")]}).status == "error"
 
 
 @pytest.mark.parametrize(("state", "message"), [({}, "no such key"), ({"xs": "ab"}, "holds 'ab'")])
