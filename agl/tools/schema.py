@@ -1,6 +1,7 @@
 """Pydantic's part: JSON Schemas from types, and validation with errors that a model can act on."""
 
 import inspect
+import re
 from typing import Annotated, Any
 
 import pydantic
@@ -10,6 +11,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from agl._base.text import one_line
 from agl.errors import ConfigError
 from agl.tools.signature import Parameter, bad_arguments
+from agl.tools.typed_dicts import portable
 
 _MAX_PROBLEMS = 8
 
@@ -28,6 +30,11 @@ def problems(error: pydantic.ValidationError) -> str:
     return "; ".join(f"{where}: {what}" if where else what for where, what in lines)
 
 
+def first_sentence(error: Exception) -> str:
+    """Pydantic's complaint about a type, without the advice and the link that follow it."""
+    return one_line(re.split(r"\.?\n|\. ", str(error))[0])
+
+
 class Arguments:
     """One tool's parameters as a model class."""
 
@@ -37,16 +44,20 @@ class Arguments:
         self._tool = tool
         # Fields go by alias, since a parameter may be called `schema`, `copy` or `_id`.
         self._fields = {f"p{index}": parameter for index, parameter in enumerate(parameters)}
-        fields: dict[str, Any] = {key: _field(value) for key, value in self._fields.items()}
         config = pydantic.ConfigDict(extra="allow" if takes_more else "forbid")
         try:
+            hints = portable(tuple(parameter.hint for parameter in parameters), names)
+            fields: dict[str, Any] = {
+                key: _field(parameter._replace(hint=hint))
+                for (key, parameter), hint in zip(self._fields.items(), hints, strict=True)
+            }
             self._model = pydantic.create_model("Arguments", __config__=config, **fields)
             self._model.model_rebuild(_types_namespace=names)
             self._schema = self._model.model_json_schema(schema_generator=Untitled)
         except (pydantic.PydanticUserError, NameError) as error:
             raise ConfigError(
                 f"Tool {tool!r} has a parameter that JSON cannot express: "
-                f"{one_line(str(error).split('. ')[0])}. Use plain types, dataclasses or "
+                f"{first_sentence(error)}. Use plain types, dataclasses or "
                 "pydantic models, or pass the object through InjectedState."
             ) from error
 

@@ -6,7 +6,7 @@ import functools
 import sys
 import threading
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 
 import jsonschema
 import pydantic
@@ -30,6 +30,17 @@ class Tag:
 class Author(pydantic.BaseModel):
     name: str
     tags: list[Tag] = []
+
+
+class Named(TypedDict, total=False):
+    name: str
+
+
+class Branch(Named):
+    """A part of a tree."""
+
+    size: int
+    twigs: NotRequired[list[Branch]]
 
 
 def results(tools, *calls, **options):
@@ -239,3 +250,20 @@ def test_an_async_generator_is_refused():
 
     with pytest.raises(ConfigError, match="Return a list"):
         Toolbox(ports)
+
+
+def test_typed_dicts_are_parameters_on_every_python():
+    def prune(tree: Branch, spare: Annotated[dict[str, Branch | None], "kept"] | None = None):
+        return [tree, spare]
+
+    tree = {"size": "2", "twigs": [{"size": 1, "name": "tip"}]}
+    good, bad = results(
+        prune,
+        tool_call("prune", tree=tree, spare={"a": {"size": "3"}}),
+        tool_call("prune", tree={"size": 1, "twigs": [{}]}),
+    )
+
+    assert good == '[{"size":2,"twigs":[{"name":"tip","size":1}]},{"a":{"size":3}}]'
+    assert "tree.twigs.0.size: Field required" in bad
+    ((name, branch),) = spec(prune)["parameters"]["$defs"].items()
+    assert (name, branch["required"], branch["description"]) == ("Branch", ["size"], Branch.__doc__)
