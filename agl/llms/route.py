@@ -76,11 +76,8 @@ class Response:
             connection = await (await connections.pool()).connect(route._request, [], _TIMEOUT)
         except TimeoutError as error:
             raise aiohttp.ConnectionTimeoutError from error
-        self._connection, protocol, transport = (
-            connection,
-            connection.protocol,
-            connection.transport,
-        )
+        self._connection = connection
+        protocol, transport = connection.protocol, connection.transport
         try:
             if protocol is None or transport is None:
                 raise aiohttp.ServerDisconnectedError

@@ -9,7 +9,7 @@ import pytest
 from agl import Image, Loop, Reply, Usage, tool
 from agl.testing import Raw, ScriptedServer, tool_call
 from agl.testing.wire import plain
-from tests.llms.wires import Wire, said
+from tests.llms.wires import Wire, said, sse
 
 PNG = Image.from_bytes(b"\x89PNG\r\n\x1a\nabc")
 
@@ -137,6 +137,28 @@ def test_reasoning_goes_back_as_it_came(wire, echo):
         thought = {"type": "thinking", "thinking": "let me see", "signature": "signed"}
         assert requests[1]["messages"][1]["content"][0] == thought
     assert "provider_state" not in json.dumps(requests[1])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_annotations_go_back_with_their_text_unless_it_was_edited(stream):
+    cited = {"type": "url_citation", "url": "https://example.com", "start_index": 0, "end_index": 4}
+    parts = [
+        {"type": "output_text", "text": "They say ", "annotations": []},
+        {"type": "output_text", "text": "rain.", "annotations": [cited]},
+    ]
+    body = {"status": "completed", "output": [{"type": "message", "id": "m", "content": parts}]}
+    reply = Raw(sse({"type": "response.completed", "response": body}) if stream else body)
+    with ScriptedServer(reply, "ok", "ok") as server:
+        loop = Loop(Wire("responses", stream).llm(server))
+        history = loop.run("Weather?").run.messages
+        loop.run("Sure?", history=history)
+        history[-1]["content"] = "[redacted]"
+        loop.run("Sure?", history=history)
+
+    kept, edited = (request.json["input"][1]["content"] for request in server.requests[1:])
+    assert kept == parts
+    assert edited == [{"type": "output_text", "text": "[redacted]", "annotations": []}]
+    assert "rain" not in json.dumps(history)
 
 
 def test_reasoning_survives_a_resume(wire, echo):

@@ -1,5 +1,6 @@
 """OpenAI Responses, used statelessly: nothing is stored, and reasoning comes back encrypted."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -47,16 +48,24 @@ def _output_item(kind: str, value: Any, extra: Block) -> Block:
         return {"type": "function_call", **extra, "call_id": value["id"], **value["function"]}
     if kind == "block":
         return value  # type: ignore[no-any-return]
-    if "id" not in extra:
+    if not extra.keys() & {"id", "content"}:
         return {
             "type": "message",
             **besides(extra, "status"),
             "role": "assistant",
             "content": value,
         }
-    content = [{"type": "output_text", "text": value, "annotations": []}]
-    item = {"type": "message", "role": "assistant", "status": "completed", "content": content}
-    return item | extra
+    item = {"type": "message", "role": "assistant", "status": "completed", **extra}
+    return item | {"content": list(_output_parts(value, extra.get("content", [])))}
+
+
+def _output_parts(text: str, layout: list[Block]) -> Iterator[Block]:
+    """`text` in the parts that it came in. Annotations point into it, so an edit drops them."""
+    if sum(slot["text"] for slot in layout) != len(text):
+        layout = [{"text": len(text)}]
+    for slot in layout:
+        yield {"type": "output_text", "annotations": [], **slot, "text": text[: slot["text"]]}
+        text = text[slot["text"] :]
 
 
 def _input(content: Any) -> str | list[Block]:
@@ -132,9 +141,13 @@ def _read_item(item: Block, draft: Draft) -> None:
         parts = parts_of(item.get("content"))
         if any(part.get("type") == "refusal" for part in parts):
             draft.finish = "refusal"
-        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        texts = [part.get("text") or part.get("refusal") or "" for part in parts]
         extra = besides(item, "type", "role", "content")
-        draft.text(text, extra)
+        # Log probabilities would be a second copy of the text, which no edit could reach.
+        notes = [besides(part, "type", "text", "refusal", "logprobs") for part in parts]
+        if any(notes):
+            extra["content"] = [n | {"text": len(t)} for n, t in zip(notes, texts, strict=True)]
+        draft.text("".join(texts), extra)
     elif kind == "function_call":
         extra = besides(item, "type", "call_id", "name", "arguments")
         draft.call(item.get("call_id"), item.get("name"), item.get("arguments"), extra)
@@ -224,11 +237,8 @@ class Stream:
             self._open(data, item)
             return
         entry = self._item_for(data, item.get("type"))
-        if entry.item.get("call_id") and item.get("call_id") not in (
-            None,
-            "",
-            entry.item["call_id"],
-        ):
+        old_id, new_id = entry.item.get("call_id"), item.get("call_id")
+        if old_id and new_id and old_id != new_id:
             entry = self._open(data, item)
         entry.item = item | besides(entry.item, "status", *besides(item))  # blanks never overwrite
         if item.get("arguments") or item.get("content"):
