@@ -5,9 +5,8 @@ What is taken out leaves blanks behind, so that a parser's line numbers still ho
 
 import re
 
-_STRING = (
-    r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'  # one that is never closed matches too, so it is read once
-)
+# One that is never closed matches too, so it is read once.
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
 _PASSES = (r"(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)|\xa0", r",(?=\s*+[}\]])")
 
 

@@ -1,7 +1,10 @@
 """Keys in use by this process, so that they can be kept out of text and child processes."""
 
+import json
 import os
 import re
+import threading
+from collections.abc import Mapping
 
 _MIN_LENGTH = 12  # shorter ones are placeholders such as "ollama", and ordinary words
 _SECRET_NAME = re.compile(
@@ -9,14 +12,25 @@ _SECRET_NAME = re.compile(
     r"|^AGL_DATABASE_URL$|^OTEL_EXPORTER_OTLP_.*HEADERS$",
     re.IGNORECASE,
 )
-_known: tuple[str, ...] = ()
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|passw|credential", re.IGNORECASE)
+_known: tuple[str, ...] = ()  # the longest first, since one may hold another
+_adding = threading.Lock()
 
 
 def remember(secret: str | None) -> None:
     """Have `scrub` and `child_environment` remove `secret` from now on."""
     global _known
     if secret and len(secret) >= _MIN_LENGTH and secret not in _known:
-        _known = (*_known, secret)
+        in_json = json.dumps(secret, ensure_ascii=False)[1:-1]
+        with _adding:
+            _known = tuple(sorted({*_known, secret, in_json}, key=len, reverse=True))
+
+
+def remember_headers(headers: Mapping[str, str]) -> None:
+    """`remember` each key in some HTTP headers, without its scheme, such as `Bearer`."""
+    for name, value in headers.items():
+        if _SECRET_HEADER.search(name):
+            remember(str(value).strip().rpartition(" ")[2])
 
 
 def is_secret_name(name: str) -> bool:

@@ -30,7 +30,6 @@ _NOT_ACCEPTED = re.compile(
     r"|same time|both|invalid schema",
     re.IGNORECASE,
 )
-_CARRIES_A_KEY = re.compile(r"auth|key|token|secret", re.IGNORECASE)
 _LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
 
 
@@ -99,9 +98,7 @@ class LLM(Model):
         self.fallbacks: list[ChatModel] = [checked(fallback) for fallback in fallbacks]
         self.params = params
         self._headers = headers or {}
-        for header, value in self._headers.items():
-            if _CARRIES_A_KEY.search(header):
-                secrets.remember(value.strip().rpartition(" ")[2])  # without a scheme, like Bearer
+        secrets.remember_headers(self._headers)
         self._price = None if price is None else given_rates(price)
         self._process_cap = settings.file_values().get("AGL_BUDGET_USD")
         self._may_switch_api = api is None

@@ -48,7 +48,7 @@ def render(
         title=html.escape(scrub(well_formed(title))),
         style=_style(),
         script=_script(),
-        data=scrub(data.replace(b"<", rb"\u003c").decode()),
+        data=scrub(data.decode()).replace("<", r"\u003c"),
     )
 
 

@@ -106,9 +106,7 @@ def _parse(source: bytes) -> Any:
         value = jsonio.decode(text.decode(source))
     except ValueError:
         return _Unreadable
-    # Counting brackets is far cheaper than walking every event.
-    may_be_deep = source.count(b"{") + source.count(b"[") > jsonio.MAX_DEPTH
-    return _TooDeep if may_be_deep and jsonio.too_deep(value) else value
+    return _TooDeep if jsonio.too_deep(value, source=source) else value
 
 
 def _records(lines: list[bytes]) -> Iterator[tuple[int, Any]]:

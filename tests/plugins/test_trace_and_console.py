@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from agl import Console, Loop, Trace, check, default_plugins
+from agl import LLM, Console, Loop, Trace, check, default_plugins
 from agl.std_tools import calc
 from agl.testing import ScriptedLLM, ScriptedServer, tool_call
 
@@ -46,6 +46,16 @@ def test_long_text_is_cut_and_keys_are_removed(capsys):
 
     assert len(lines()[-1]["answer"]) == 2000
     assert key not in f"{lines()}{capsys.readouterr()}"
+
+
+def test_a_key_is_removed_whole_however_it_is_spelled():
+    short, long, quoted = "token-0123456789", "token-0123456789-and-more", 'pass"word\\0123456789'
+    LLM("m", api_key=short, headers={"X-Api-Key": long, "X-Password": quoted})
+
+    Loop(ScriptedLLM("ok"), plugins=Trace()).run(f"Use {quoted}")
+    Loop(ScriptedLLM("ok"), plugins=Trace()).run(f"Use {long}")
+
+    assert [line["task"] for line in lines() if "task" in line] == ["Use [key]"] * 2
 
 
 def test_control_characters_and_lone_surrogates_are_shown_and_not_obeyed(capsys):

@@ -73,8 +73,7 @@ def destination(
     for name, value in sent.items():
         if not (value.isascii() and value.isprintable()):
             raise ConfigError(f"The tracing header {name!r} holds a line break or is not ASCII.")
-        if name == "authorization" or secrets.is_secret_name(name.replace("-", "_")):
-            secrets.remember(value.rpartition(" ")[2])
+    secrets.remember_headers(sent)
     service = service or settings.get("OTEL_SERVICE_NAME") or "agl"
     return Destination(url, tuple(sent.items()), service)
 

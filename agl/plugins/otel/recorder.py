@@ -36,7 +36,7 @@ _PROVIDERS = {
 _PARAMETERS = ("temperature", "top_p", "max_tokens", "seed")
 # Of the events that mark a moment, the fields that cannot hold anyone's words.
 _PLAIN_FIELDS = {"step", "attempt", "wait_s", "model", "to", "passed", "score", "decision"}
-_PLAIN_FIELDS |= {"id", "name", "node", "router", "target", "before", "after"}
+_PLAIN_FIELDS |= {"id", "name", "node", "router", "target", "messages", "removed", "overflow"}
 
 _latest_request = contextvars.ContextVar[dict[str, Any]]("otel_request")
 _roots = weakref.WeakValueDictionary[int, "Open"]()  # by trace id: our outermost span in it

@@ -192,10 +192,9 @@ def _check_and_remember(url: str, env: dict[str, str], headers: dict[str, str]) 
     for name, value in headers.items():
         if not ((name + value).isascii() and (name + value).isprintable()):
             raise ConfigError(f"its header {name!r} holds a line break or is not ASCII.")
-    for name, value in (env | headers).items():
-        if name.lower() == "authorization":
-            secrets.remember(value.rpartition(" ")[2])
-        elif secrets.is_secret_name(name.replace("-", "_")) and not os.path.exists(value):  # noqa: PTH110
+    secrets.remember_headers(headers)
+    for name, value in env.items():
+        if secrets.is_secret_name(name) and not os.path.exists(value):  # noqa: PTH110
             secrets.remember(value)
 
 
@@ -226,7 +225,8 @@ def _scalar(value: Any, key: str) -> str:
 def _words(entry: Mapping[str, Any], key: str) -> tuple[str, ...]:
     if not isinstance(value := entry.get(key, ()), list | tuple | set | frozenset):
         raise ConfigError(f'"{key}" must be a list, like ["a", "b"].')
-    return tuple(_scalar(item, key) for item in value)
+    words = [_scalar(item, key) for item in value]
+    return tuple(words if isinstance(value, list | tuple) else sorted(words))
 
 
 def _pairs(entry: Mapping[str, Any], key: str) -> dict[str, str]:
