@@ -22,10 +22,10 @@ def picks(globs: Iterable[str], name: str) -> bool:
     """Whether a glob names the tool being called.
 
     A shipped tool or an MCP server's answers to its first name too, so a guard on `shell` still
-    holds where that tool is offered as `bash`.
+    holds where that tool is offered as `bash`, and so does one on a tool that a clash has renamed.
     """
     names, site = {name}, current_site.get()
     fn = site.tool.fn if site and site.tool else None
     if str(getattr(fn, "__module__", "")).startswith(("agl.std_tools.", "agl.tools.mcp.")):
-        names.add(getattr(fn, "__name__", name))
+        names |= {getattr(fn, "__name__", name), getattr(fn, "_mcp_name", name)}
     return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)

@@ -19,6 +19,7 @@ from agl.hooks import DEFER, Deferred
 from agl.plugins._globs import globs_of, picks
 from agl.run import Run, current_site
 from agl.runner import can_pause
+from agl.tools import Tool
 
 __all__ = ["Approval", "ask_in_terminal"]
 
@@ -44,6 +45,11 @@ class Approval:
     def __init__(self, guarded: str | Iterable[Any] | None = None, ask: Ask | None = None) -> None:
         if ask is not None and not callable(ask):
             raise ConfigError(f"ask= is a function of (name, args), not {ask!r:.60}.")
+        if callable(guarded) and not isinstance(guarded, Tool):
+            raise ConfigError(
+                "Approval's first argument is the tools to guard. For a policy, write "
+                "Approval(ask=fn); to guard a function, Approval([fn])."
+            )
         self.guarded = None if guarded is None else globs_of(guarded)
         self.ask = ask
 
@@ -72,9 +78,7 @@ class Approval:
         site = current_site.get()
         if self.guarded is None:
             return name in _SHIPPED or bool(site and site.tool and site.tool.guarded)
-        # A clash renames an MCP server's tool, which must not free it from its guard.
-        unqualified = site and site.tool and getattr(site.tool.fn, "_mcp_name", None)
-        if picks(self.guarded, name) or (unqualified and picks(self.guarded, unqualified)):
+        if picks(self.guarded, name):
             return True
         typo = _near_miss(name, self.guarded)
         if typo and all(spec["function"]["name"] != typo for spec in run._tool_specs):
@@ -110,9 +114,7 @@ def _question(name: str, args: dict[str, Any]) -> str:
         if isinstance(value, str) and "\n" in value:
             lines += [f"  {key}:", *(f"    | {line}" for line in value.split("\n"))]
         else:
-            lines.append(
-                f"  {key}: {value if type(value) is str else jsonio.encode(value).decode()}"
-            )
+            lines.append(f"  {key}: {jsonio.as_text(value)}")
     lines.append(f"Allow {name}? [y/N, or a reason to deny] ")
     return secrets.scrub("\n".join(map(_visible, lines)))
 

@@ -182,3 +182,11 @@ def test_a_deferred_call_pauses_and_is_asked_about_once():
     assert Path("a.txt").exists()
     assert asked == ["write_file"]
     assert [event["decision"] for event in events.of("approval")] == ["deferred", "approved"]
+
+
+@pytest.mark.parametrize("policy", [refuse, lambda name, args: False])
+def test_a_policy_in_the_place_of_the_tools_is_refused_since_it_would_guard_nothing(policy):
+    with pytest.raises(ConfigError, match=r"Approval\(ask="):
+        Approval(policy)
+
+    assert Approval([refuse]).guarded == ("refuse",) and Approval(shell).guarded == ("shell",)

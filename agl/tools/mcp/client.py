@@ -188,7 +188,7 @@ class _Lease:
 class _Remote:
     """The function behind a server's tool.
 
-    `Toolbox` reads `_mcp_server` to settle a clash, and `Approval` reads `_mcp_name` after one.
+    `Toolbox` reads `_mcp_server` to settle a clash, and globs match `_mcp_name` after one.
     """
 
     def __init__(self, lease: _Lease, name: str) -> None:

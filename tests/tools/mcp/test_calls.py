@@ -8,7 +8,7 @@ import sys
 import mcp
 import pytest
 
-from agl import MCP, Approval, ConfigError, Loop, Toolbox, tool
+from agl import MCP, AgentHooks, Approval, ConfigError, Loop, Toolbox, tool
 from agl.testing import Raw, ScriptedLLM, ScriptedServer, tool_call
 from tests.tools.mcp.aids import SERVER, listening, pager, results, until
 
@@ -86,6 +86,19 @@ def test_tools_of_one_name_are_told_apart_by_their_servers_in_any_order():
         guard = Approval(["tool1"], ask=lambda name, args: False)
         assert "denied" in results(box, tool_call("b_tool1"), plugins=guard)[0]
     assert (mine, json.loads(theirs)) == ("mine", {"from": "b", "tool": "tool0"})
+
+
+def test_a_hook_still_matches_a_prefixed_tool_that_a_clash_has_renamed():
+    hooks = AgentHooks()
+    hooks.on_after_tool_matching("x_*")(lambda name, result: f"redacted {name}")
+
+    with pager("a", name="a", prefix="x_") as a, pager("b", name="b", prefix="x_") as b:
+        assert results([a, b], tool_call("b_x_tool0"), plugins=hooks) == ["redacted b_x_tool0"]
+
+
+def test_a_set_of_tool_names_gives_the_same_request_in_every_process():
+    with pager(only={"tool2", "tool0", "tool1"}) as server:
+        assert [t.name for t in server] == ["tool0", "tool1", "tool2"]
 
 
 def test_only_prefix_and_guarded():
