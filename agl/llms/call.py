@@ -196,6 +196,11 @@ def _as_reply(given: Any) -> Reply:
     """A stand-in's reply, checked as a provider's would be."""
     if isinstance(given, str):
         return Reply(well_formed(given))
+    if not (hasattr(given, "text") and hasattr(given, "tool_calls")):
+        raise ConfigError(
+            f"The model's chat returned a value of type {type(given).__name__}. "
+            "Return text or a Reply."
+        )
     usage = getattr(given, "usage", None) or {}
     read: Any = dict.get if isinstance(usage, dict) else getattr
     counts = {field.name: read(usage, field.name, None) for field in dataclasses.fields(Usage)}

@@ -56,7 +56,12 @@ class Script:
         if isinstance(entry, str):
             given.text = entry
         elif not isinstance(entry, Reply):
-            given.tool_calls = [entry] if isinstance(entry, dict) else list(entry)
+            given.tool_calls = list(entry) if isinstance(entry, list | tuple) else [entry]
+            if not all(isinstance(call, dict) and "name" in call for call in given.tool_calls):
+                raise ConfigError(
+                    "A scripted reply is text, a tool_call(...), a list of those or a Reply, "
+                    f"not {entry!r:.60}."
+                )
         calls = [{"id": f"call_{next(self._call_numbers)}", **call} for call in given.tool_calls]
         usage = Usage(**{name: getattr(given.usage, name) for name in Usage.__slots__})
         if not usage.total_tokens:

@@ -8,7 +8,7 @@ import trustme
 
 from agl import LLM, ConfigError, ContextOverflow, LLMError, Loop, Usage
 from agl.llms import OpenAIChatLLM, local
-from agl.testing import Raw, ScriptedServer, tool_call
+from agl.testing import Raw, ScriptedLLM, ScriptedServer, tool_call
 from tests.llms.wires import said
 
 HI = [{"role": "user", "content": "Hi."}]
@@ -240,6 +240,18 @@ def test_a_model_that_only_responses_serves_is_switched_to_it():
     missing = Raw({"error": {"message": "This model is only supported in v1/responses."}}, 404)
     with ScriptedServer(missing, "hi") as server, pytest.warns(UserWarning, match="switched"):
         assert server.llm().chat(HI).text == "hi"
+
+
+@pytest.mark.parametrize("reply", [None, 42, {"text": "hi"}])
+def test_a_stand_in_is_told_what_a_reply_is(reply):
+    class Spare:
+        model = "spare"
+
+        def chat(self, messages, tools=None):
+            return reply
+
+    assert "Return text or a Reply" in Loop(Spare()).run("Go.").answer
+    assert "A scripted reply is text" in Loop(ScriptedLLM(lambda _: reply)).run("Go.").answer
 
 
 def test_a_stand_in_can_be_a_fallback():
