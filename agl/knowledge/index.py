@@ -28,13 +28,16 @@ class Filter:
 
 
 class Index(Protocol):
-    """One tier's chunks. A ranking filters first: it is short only if nothing else qualifies."""
+    """One tier's chunks. A ranking filters first: it is short only if nothing else qualifies.
+
+    Of chunks that rank equally, the one with the highest id comes first.
+    """
 
     def insert(self, chunk: Chunk, terms: Sequence[str], *, unique: bool) -> int:
         """Store a chunk under a new id, greater than every earlier one.
 
-        With `unique`, the id of an unexpired chunk with the same digest, domain, epoch and
-        delivery policy is returned instead, if there is one.
+        With `unique`, the id of the first chunk with the same digest, domain, epoch, delivery
+        policy and expiry is returned instead, if there is one that is not rejected.
         """
 
     def select(self, where: Filter, limit: int) -> list[Chunk]:

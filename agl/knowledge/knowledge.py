@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
+from agl._base.checks import whole_number
 from agl._base.text import cut, well_formed
 from agl._base.threads import in_thread
 from agl.errors import ConfigError
@@ -114,8 +115,8 @@ class Knowledge:
     ) -> int:
         """Store a chunk and return its id. It can be found, by meaning too, from then on.
 
-        `source` says where it came from. With `unique`, adding the same content to the same
-        domain again returns the first id, so the call is safe to repeat.
+        `source` says where it came from. With `unique`, adding the same chunk again returns the
+        first one's id unless that was rejected, so the call is safe to repeat.
         """
         domain = label("domain", domain)
         chunk = Chunk(
@@ -319,9 +320,7 @@ def _optional(name: str, value: str | None) -> str | None:
 
 
 def _count(name: str, value: object) -> int:
-    if not isinstance(value, int) or value < 1:
-        raise ConfigError(f"{name} cannot be {value!r}. Use a whole number, 1 or more.")
-    return min(value, MAX_RESULTS)
+    return min(whole_number(name, value), MAX_RESULTS)
 
 
 def _id(value: object) -> int:

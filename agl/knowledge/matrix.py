@@ -74,7 +74,8 @@ class Matrix:
             else:
                 rows = np.flatnonzero(left)
             left[rows] = False
-            ids = self._ids[rows[np.argsort(-self._scores(query, rows))]]
+            ids = self._ids[rows]
+            ids = ids[np.lexsort((ids, self._scores(query, rows)))[::-1]]
             while len(ids):
                 yield ids[:limit].tolist()
                 ids, limit = ids[limit:], limit * 2

@@ -35,6 +35,7 @@ class Meaning:
         self.embedder = embedder
         self.error: str | None = None
         self.behind = True  # whether some chunk may lack its vector
+        self._misses = 0  # how often it has fallen behind
         self._tiers = tiers
         self._space = ""
         self._rest_until = 0.0
@@ -86,6 +87,7 @@ class Meaning:
 
     async def catch_up(self) -> bool:
         """Embed every chunk that lacks a vector. `False` if that failed."""
+        misses = self._misses
         try:
             for tier, index in self._tiers.items():
                 # An empty store loads no model.
@@ -95,7 +97,7 @@ class Meaning:
             self._note(error)
             self.behind = True
             return False
-        self.behind = False
+        self.behind = self._misses != misses  # a miss meanwhile is left for the next round
         return True
 
     async def _fill(self, tier: str, index: Index, newest: int) -> None:
@@ -141,7 +143,7 @@ class Meaning:
         return space, vectors
 
     def _fall_behind(self) -> None:
-        self.behind = True
+        self.behind, self._misses = True, self._misses + 1
         self._wake()
 
     def _note(self, error: Exception) -> None:

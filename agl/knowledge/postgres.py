@@ -47,15 +47,6 @@ class PostgresIndex(ChunkRows):
                 *(chunk_id, " ".join(terms[start : start + _TERMS_PER_ROW])),
             )
 
-    def _twin(self, chunk: Chunk, digest: str) -> int | None:
-        twin: int | None = self._db.value(
-            "SELECT id FROM knowledge WHERE digest = ? AND domain = ?"
-            " AND epoch IS NOT DISTINCT FROM ? AND delivery_policy = ?"
-            " AND (expires_at IS NULL OR expires_at > ?)",
-            *(digest, chunk.domain, chunk.epoch, chunk.delivery_policy, chunk.created_at),
-        )
-        return twin
-
     def delete(self, where: Filter) -> int:
         condition, params = condition_of(where)
         return self._db.execute(f"DELETE FROM knowledge WHERE {condition}", *params)
@@ -67,7 +58,7 @@ class PostgresIndex(ChunkRows):
             "  WHERE terms @@ stem::tsquery LIMIT ?) AS _) AS matches, stem,"
             " (SELECT max(id) - min(id) + 1 FROM knowledge)"
             f" FROM (SELECT DISTINCT {_STEM} AS stem FROM string_to_table(?, ' ') AS term) AS _"
-            " ORDER BY matches",
+            " ORDER BY matches, stem",
             *(COMMON_MATCHES, " ".join(terms)),
         )
         weights, nominating, seen = {}, [], 0
@@ -101,19 +92,21 @@ class PostgresIndex(ChunkRows):
     def by_vector(self, space: str, vector: Vector, where: Filter, limit: int) -> list[Chunk]:
         condition, params = condition_of(where)
 
-        def nearest(order: str) -> list[Chunk]:
+        def nearest(distance: str, order: str) -> list[Chunk]:
             return self._chunks(
-                "JOIN knowledge_vectors ON chunk_id = id"
-                f" WHERE space = ? AND {condition} ORDER BY {order} LIMIT ?",
-                *(space, *params, as_text(vector), limit),
+                f"JOIN (SELECT id, {distance} AS distance"
+                " FROM knowledge JOIN knowledge_vectors ON chunk_id = id"
+                f" WHERE space = ? AND {condition} ORDER BY {order} LIMIT ?) AS best USING (id)"
+                " ORDER BY distance, id DESC",
+                *(as_text(vector), space, *params, limit),
             )
 
         if len(vector) <= INDEXED_WIDTH:
-            found = nearest(f"vector::halfvec({len(vector)}) <#> ?::halfvec")
+            found = nearest(f"vector::halfvec({len(vector)}) <#> ?::halfvec", "distance")
             if len(found) == limit:
                 return found
         # HNSW gives up on a narrow filter. No index has this order, so every row is compared.
-        return nearest("vector <#> ?::vector, id")
+        return nearest("vector <#> ?::vector", "distance, id DESC")
 
     def put_vectors(self, space: str, vectors: Mapping[int, Vector]) -> None:
         for vector in vectors.values():

@@ -44,6 +44,16 @@ class ChunkRows:
             *(after, space, limit),
         )
 
+    def _twin(self, chunk: Chunk, digest: str) -> int | None:
+        # Compared here, so that no database prefers another index to the digest's.
+        rows = self._db.rows(
+            "SELECT id, domain, epoch, delivery_policy, expires_at FROM knowledge"
+            " WHERE digest = ? AND review_state != 'rejected'",
+            digest,
+        )
+        wanted = (chunk.domain, chunk.epoch, chunk.delivery_policy, chunk.expires_at)
+        return min((row[0] for row in rows if row[1:] == wanted), default=None)
+
     def _insert_row(self, chunk: Chunk, digest: str) -> int:
         values = [getattr(chunk, name) for name in FIELDS[1:]]
         chunk_id: int = self._db.value(

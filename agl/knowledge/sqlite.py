@@ -50,15 +50,6 @@ class SqliteIndex(ChunkRows):
             )
         return chunk_id
 
-    def _twin(self, chunk: Chunk, digest: str) -> int | None:
-        twin: int | None = self._db.value(
-            "SELECT id FROM knowledge INDEXED BY knowledge_by_digest"
-            " WHERE digest = ? AND domain = ? AND epoch IS ? AND delivery_policy = ?"
-            " AND (expires_at IS NULL OR expires_at > ?)",
-            *(digest, chunk.domain, chunk.epoch, chunk.delivery_policy, chunk.created_at),
-        )
-        return twin
-
     def delete(self, where: Filter) -> int:
         condition, params = condition_of(where)
         count = self._delete_in_pieces(

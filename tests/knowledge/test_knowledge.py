@@ -141,14 +141,32 @@ async def test_a_unique_add_is_safe_to_repeat(knowledge):
     assert await knowledge.add("same thing") not in ids
 
 
+async def test_a_unique_add_is_not_answered_by_a_chunk_that_is_hidden_or_will_be(keywords, clock):
+    await keywords.add("cat", review_state="rejected")
+    await keywords.add("cat", expires_at="2027-03-02")
+
+    await keywords.add("cat", unique=True)
+    clock.now += 2 * 86400
+
+    assert await found(keywords, "cat") == ["cat"]
+
+
+async def test_of_equally_good_chunks_the_newest_comes_first(open_index):
+    knowledge = Knowledge(open_index(), embedder=Topics())
+    ids = [await knowledge.add(f"cat {n}") for n in range(18)]
+
+    for query in ("cat", "kitten"):
+        assert [hit.chunk.id for hit in await knowledge.search(query, k=18)] == ids[::-1]
+
+
 async def test_delivery_follows_each_chunks_policy(knowledge, clock):
     await knowledge.add("older rule", delivery_policy="always")
     clock.now += 1
     await knowledge.add("newer rule", delivery_policy="always", review_state="confirmed")
     await knowledge.add("bad rule", delivery_policy="always", review_state="rejected")
-    await knowledge.add("cat manual", delivery_policy="on_demand")
     for _ in range(12):
         await knowledge.add("cat fact")
+    await knowledge.add("cat manual", delivery_policy="on_demand")
 
     assert await delivered(knowledge, "cat") == ["newer rule", "older rule"] + ["cat fact"] * 10
     assert await delivered(knowledge, "") == ["newer rule", "older rule"]

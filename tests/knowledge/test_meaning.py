@@ -59,6 +59,28 @@ async def test_an_outage_is_announced_once_and_repaired_afterwards(open_index, c
         assert knowledge.status()["error"] is None
 
 
+async def test_a_chunk_that_fails_during_a_catch_up_still_counts_as_behind(open_index):
+    class Slow(Topics):
+        async def embed(self, texts):
+            if texts == ["cat"]:
+                raise OSError("gateway down")
+            asked.set()
+            await go_on.wait()
+            return await super().embed(texts)
+
+    asked, go_on, index = asyncio.Event(), asyncio.Event(), open_index()
+    await Knowledge(open_index("commons")).add("car")
+    knowledge = Knowledge(index, commons=open_index("commons"), embedder=Slow())
+    catching_up = asyncio.create_task(knowledge._meaning.catch_up())
+    await asked.wait()
+
+    await knowledge.add("cat")
+    go_on.set()
+    await catching_up
+
+    assert knowledge.status()["catching_up"]
+
+
 async def test_a_hanging_embedder_leaves_the_answer_to_keywords(open_index, monkeypatch):
     knowledge = Knowledge(open_index(), embedder=(embedder := Topics()))
     await knowledge.add("cat")

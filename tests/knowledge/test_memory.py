@@ -55,6 +55,14 @@ async def test_the_model_remembers_recalls_and_forgets_but_cannot_confirm():
         assert await sdk.knowledge_search("tea") == []
 
 
+async def test_what_the_model_forgot_it_can_remember_again():
+    remember = tool_call("remember", content="Ada likes tea.")
+    async with HostHarness(remember, tool_call("forget", note_id=1), remember, echo) as h:
+        await h.host.invoke("note this")
+
+        assert len(await sdk.knowledge_search("tea")) == 1
+
+
 async def test_an_incognito_turn_gets_none_and_stores_none():
     async with HostHarness(tool_call("remember", content="A secret."), echo) as h:
         await sdk.knowledge_add("Answer in French.", delivery_policy="always")
