@@ -16,6 +16,7 @@ from agl.host.engines import Message
 from agl.host.feed import RECHECK_S, Feed, control_channel, patiently
 from agl.host.limiter import priority
 from agl.host.space import Space
+from agl.host.stray import stray_cancel_fails
 from agl.host.turns import Begun, Outcome
 from agl.loop import Loop
 from agl.run import Result, Run
@@ -111,7 +112,7 @@ class Attempt:
         elif turn.attempts > 1:
             return Outcome("error", error=f"The host stopped during {word}, which may have run.")
         else:
-            with self._runtime.agents.surroundings(self._scope.kit):
+            with self._runtime.agents.surroundings(self._scope.kit), stray_cancel_fails():
                 reply, task = await call_off_loop(handler, rest, turn.session_id), turn.prompt
         if reply is not None:
             return Outcome("pass", well_formed(str(reply)))

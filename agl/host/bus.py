@@ -4,6 +4,7 @@ Every process of a cluster loads the same plugins, so a handler runs only where 
 emitted, and therefore once. Observers, such as a console, hear from every process.
 """
 
+import asyncio
 import inspect
 import itertools
 import logging
@@ -100,7 +101,7 @@ class Bus:
         what = f"A handler of the event {payload['event']!r}"
         try:
             result = self._runtime.fresh_context().run(handler, payload)
-        except (Exception, SystemExit):
+        except (Exception, SystemExit, asyncio.CancelledError):  # nothing here awaits
             log.exception("%s failed.", what)
         else:
             if inspect.isawaitable(result):

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, SupportsFloat
 
+from agl._base.checks import whole_number
 from agl._base.text import one_line, well_formed
 from agl.errors import ConfigError
 
 MAX_ID = 256
+MAX_COUNT = 2**31 - 1
 MAX_PROMPT = 1_000_000
 LAST_TIME = 32_503_680_000.0  # the year 3000; a time in milliseconds is beyond it
 
@@ -69,16 +71,23 @@ def seconds(name: str, value: Any) -> float:
 
 
 def count(name: str, value: Any) -> int:
-    """A whole number of at least 1."""
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value < 2**31:
-        raise ConfigError(f"{name} must be a whole number of at least 1, not {shown(value)}.")
-    return value
+    """A whole number of 1 or more, which every database can hold."""
+    if (whole := whole_number(name, value)) > MAX_COUNT:
+        raise ConfigError(f"{name} must be at most {MAX_COUNT:,}, not {shown(value)}.")
+    return whole
 
 
 def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     """One of a few words."""
     if not isinstance(value, str) or value not in choices:
         raise ConfigError(f"{name} must be one of {', '.join(choices)}, not {shown(value)}.")
+    return value
+
+
+def names(name: str, value: Any) -> Any:
+    """Several names. One bare name would be read letter by letter."""
+    if not isinstance(value, list | tuple | Set) or not all(isinstance(n, str) for n in value):
+        raise ConfigError(f"{name} must be a list of names, not {shown(value)}.")
     return value
 
 

@@ -7,6 +7,7 @@ import subprocess
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 
 from agl._base import secrets
@@ -19,6 +20,8 @@ from agl.host.manifests import MANIFEST, Manifest, PluginInfo, read_manifest, se
 MAX_BYTES = 200_000_000
 CLONE_TIMEOUT_S = 300
 _GIT_URL = re.compile(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+# A zip with a password, or packed by a method that Python lacks, raises a RuntimeError.
+_BAD_ARCHIVE = (EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 _LEFT_OUT = shutil.ignore_patterns(".git", ".venv", "__pycache__", "__MACOSX")
 
 _NEW_MANIFEST = """\
@@ -90,7 +93,7 @@ def install(home: Path, source: str, *, replace: bool = False) -> Manifest:
             if target.exists():
                 target.rename(Path(scratch, "replaced"))
             draft.rename(target)
-    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile) as error:
+    except (OSError, *_BAD_ARCHIVE) as error:
         raise ConfigError(f"Cannot install {source}: {one_line(str(error))}") from error
     return manifest
 

@@ -17,8 +17,10 @@ from agl.host.engines import Message
 from agl.host.importing import Packages
 from agl.host.kit import Kit, Surface
 from agl.host.manifests import PluginInfo, discover
+from agl.host.reactions import Reaction
 from agl.host.registry import Registry, current_registry
 from agl.host.scheduler import plugin_prefix
+from agl.host.stray import stray_cancel_fails
 
 if TYPE_CHECKING:
     from agl.host.runtime import Runtime
@@ -73,6 +75,16 @@ class Loader:
         async with self._reloading:
             pass
 
+    def adopt(self, reaction: Reaction) -> None:
+        """Have a reaction end with the plugin whose code is starting it, if a plugin's is."""
+        if registry := current_registry.get():
+            registry._own(reaction)
+        elif plugin_id := self._packages.caller():
+            if registry := next((r for _, r in self._loaded if r.plugin_id == plugin_id), None):
+                registry._own(reaction)
+            else:  # a turn has outlived the plugin
+                reaction.detach()
+
     async def _load(self, config: Config) -> None:
         """Register the plugins in place of the last load, and sweep up after those that are off."""
         runtime, outfitter = self._runtime, self._runtime.agents.outfitter
@@ -89,9 +101,11 @@ class Loader:
                 log.error("The plugin %r is off: %s", info.id, info.error)
         await outfitter.finish(kit)
         self.ready = kit
-        await runtime.store.db.run(self._sweep, earlier)
-        await self._start_surfaces()
-        runtime.bus.notice("plugins")
+        try:
+            await runtime.store.db.run(self._sweep, earlier)
+        finally:  # the plugins are in, even if the store is down
+            await self._start_surfaces()
+            runtime.bus.notice("plugins")
 
     def _sweep(self, earlier: list[Registry]) -> None:
         runtime, off = self._runtime, {info.id for info in self.plugins if info.status != "loaded"}
@@ -100,8 +114,8 @@ class Loader:
         for plugin_id in off:
             runtime.scheduler.cancel_all(plugin_prefix(plugin_id))
         for registry in earlier:
-            for reaction in registry._reactions if registry.plugin_id in off else ():
-                reaction.cancel()
+            for job_id in registry._reaction_jobs if registry.plugin_id in off else ():
+                runtime.scheduler.cancel(job_id)
 
     def hear(self, message: Message) -> None:
         """Follow another process's reload."""
@@ -123,8 +137,9 @@ class Loader:
             if stop := started.surface.stop:
                 try:
                     async with asyncio.timeout(STOP_TIMEOUT_S):
-                        await _call(stop, *_handle_for(stop, started.task))
-                except Exception:
+                        with stray_cancel_fails():
+                            await _call(stop, *_handle_for(stop, started.task))
+                except (Exception, SystemExit):
                     log.exception("The surface %r did not stop cleanly.", started.surface.name)
             made = _returned(started.task)
             last = made if isinstance(made, asyncio.Task) else started.task
@@ -140,8 +155,8 @@ class Loader:
     async def _register(self, kit: Kit, info: PluginInfo) -> None:
         registry = Registry(self._runtime, kit, info.id, info.path, info.config)
         try:
-            with bound(current_registry, registry):
-                register = getattr(self._packages.load(info.path), "register", None)
+            with bound(current_registry, registry), stray_cancel_fails():
+                register = getattr(self._packages.load(info.path, info.id), "register", None)
                 if not callable(register):
                     raise ConfigError(f"{info.path}/__init__.py defines no register(registry).")
                 if inspect.isawaitable(pending := register(registry)):

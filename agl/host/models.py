@@ -4,10 +4,12 @@ import copy
 import functools
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import is_dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from agl._base.messages import Message
+from agl.errors import ConfigError
 from agl.evaluators import judge
 from agl.hooks import Plugins
 from agl.host.config import ModelSettings
@@ -125,5 +127,12 @@ def _sibling(llm: Any, name: str) -> Any:
     if hasattr(llm, "replace"):
         return llm.replace(model=name)
     sibling = copy.copy(llm)
-    sibling.model = name
+    assign = object.__setattr__ if is_dataclass(llm) else setattr  # which may be frozen
+    try:
+        assign(sibling, "model", name)
+    except AttributeError:
+        raise ConfigError(
+            f"{type(llm).__name__}.model is read-only, so {name!r} cannot be used. "
+            "Give the class a method replace(model=) that returns a changed copy."
+        ) from None
     return sibling

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import weakref
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from agl import std_tools
@@ -53,9 +54,7 @@ class Outfitter:
         kit.shipped_tools = {tool.name: tool for tool in shipped + own if isinstance(tool, Tool)}
         names = DEFAULT_TOOLS if config.agent.tools is None else config.agent.tools
         kit.chosen_tools = {tool.name: tool for name in names for tool in self._named(name, kit)}
-        kit.workspace = (
-            self._runtime.home / kit.workspace.joinpath(config.agent.workspace).expanduser()
-        )
+        kit.workspace = self._runtime.home / Path(config.agent.workspace).expanduser()
         try:
             kit.workspace.mkdir(parents=True, exist_ok=True)
         except OSError as error:

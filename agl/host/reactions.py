@@ -59,8 +59,6 @@ class Reaction:
         if not is_incognito() and (text := self._prompt(payload)) and str(text).strip():
             with self._lock:
                 if not self._detached:
-                    scheduler, when = (
-                        self._runtime.scheduler,
-                        self._runtime.clock.now() + self._debounce_s,
-                    )
-                    self._waiting = scheduler.once(self._session_id, text, when, self.job_id)
+                    runtime, session_id = self._runtime, self._session_id
+                    when = runtime.clock.now() + self._debounce_s
+                    self._waiting = runtime.scheduler.once(session_id, text, when, self.job_id)

@@ -54,7 +54,7 @@ class Registry:
         self._kit = kit
         self._folder = folder
         self._surfaces: list[Surface] = []
-        self._reactions: list[Reaction] = []
+        self._reaction_jobs: list[str] = []
         self._undo = ExitStack()  # takes its entries out of the kit, should `register()` raise
         self._subscriptions = ExitStack()
         self._registering, self._unloaded = True, False
@@ -75,6 +75,8 @@ class Registry:
             raise ConfigError(f"Pass a SubagentConfig, not {checks.shown(config)}.")
         name = checks.identifier("A subagent's name", config.name)
         checks.count("max_turns", config.max_turns)
+        checks.names("tools", config.tools)
+        checks.names("disallowed_tools", config.disallowed_tools)
         self._claim("subagent", self._kit.subagents, name, config)
 
     def register_skill_dir(self, path: str | Path) -> None:
@@ -160,7 +162,7 @@ class Registry:
         return unsubscribe
 
     def _own(self, reaction: Reaction) -> None:
-        self._reactions.append(reaction)
+        self._reaction_jobs.append(reaction.job_id)
         self._until_unloaded(reaction.detach)
         self._if_load_fails(reaction.cancel)
 

@@ -6,7 +6,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from agl.errors import AglError
+from agl.errors import AglError, ConfigError
+from agl.host import checks
 from agl.host.errors import Unavailable
 from agl.host.feed import RECHECK_S, TurnEvent, live_channel, patiently, read
 from agl.store.records import TurnRecord
@@ -94,6 +95,8 @@ class Turn:
 
         With `follow=False` it stops at the last that has happened.
         """
+        if isinstance(after, bool) or not isinstance(after, int) or not 0 <= after < 2**63:
+            raise ConfigError(f"after must be 0 or an event's seq, not {checks.shown(after)}.")
         return read(self._space, self.id, after, follow)
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """Verifiers: a host plugin's functions that say whether a condition holds in the real world."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from agl._base.threads import call_off_loop
 from agl.errors import AglError, ConfigError, describe
 from agl.host import checks
 from agl.host.config import Config
+from agl.host.stray import stray_cancel_fails
 
 if TYPE_CHECKING:
     from agl.host.runtime import Runtime
@@ -82,15 +82,12 @@ async def observe(runtime: "Runtime", spec: dict[str, Any], context: VerifyConte
         raise NoObservation(f"Paused: no loaded plugin has the verifier {name!r}.")
     try:
         async with runtime.clock.timeout(TIMEOUT_S) as limit:
-            result = await call_off_loop(verifier.check, jsonio.clone(spec), context)
+            with stray_cancel_fails():
+                result = await call_off_loop(verifier.check, jsonio.clone(spec), context)
         if not hasattr(result, "met"):
             raise TypeError(f"it returned {checks.shown(result)}, not a VerifyResult")
         return VerifyResult(bool(result.met), _text(result.reason), _text(result.evidence))
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        # A verifier that awaited some cancelled task has failed; only our own cancel goes on up.
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            raise
+    except (Exception, SystemExit) as error:
         cause = f"no answer in {TIMEOUT_S} s" if limit.expired() else secrets.scrub(describe(error))
         log.warning("The verifier %s failed: %s", name, cause)
         raise NoObservation(f"The verifier {name} failed: {cause}") from error

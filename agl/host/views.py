@@ -83,7 +83,10 @@ class Sessions(_View):
         )
 
     async def delete(self, session_id: str) -> bool:
-        """Forget a session, with its turns, goal, background jobs, schedules and watches."""
+        """Forget a session, with its turns, goal and background jobs, and what its agent set up.
+
+        Schedules and watches that you or a plugin aimed at it stay, and begin it afresh.
+        """
         return await self._by_id(lambda id_: sessions.delete(self._runtime, id_), session_id)
 
 

@@ -193,7 +193,7 @@ class Watches:
 
 
 def _checked(fields: dict[str, Any]) -> dict[str, Any]:
-    for name in fields.keys() - _EDITABLE.keys():
+    for name in sorted(fields.keys() - _EDITABLE.keys()):
         hint = nearest(name, _EDITABLE) or f" Those that can: {', '.join(_EDITABLE)}."
         raise ConfigError(f"{name!r} of a watch cannot be edited.{hint}")
     return {name: _EDITABLE[name](name, value) for name, value in fields.items()}

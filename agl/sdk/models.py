@@ -58,7 +58,7 @@ def gateway_client(*, timeout: float | None = None) -> Any:
 
 def subagent_types() -> set[str]:
     """The names of the subagents, from `agl.toml` and from plugins."""
-    return value("subagent_types", lambda runtime: set(runtime.kit.subagents), set())
+    return value("subagent_types", lambda runtime: set(runtime.kit_in_use().subagents), set())
 
 
 async def run_subagent(

@@ -9,7 +9,6 @@ from agl.host import cadence, checks
 from agl.host.clock import iso
 from agl.host.current import current_host, is_incognito
 from agl.host.reactions import Reaction
-from agl.host.registry import current_registry
 from agl.host.runtime import Runtime
 from agl.host.scheduler import ACTIVITY, plugin_prefix
 from agl.sdk._answers import Reply, if_load_fails, reply, value
@@ -102,8 +101,8 @@ def react_on(
 ) -> Callable[[], None]:
     """Start a turn whenever a matching event is on the bus. Returns the function that stops it.
 
-    Called in `register()`, it also stops when the plugin is unloaded. With no host it logs a
-    warning and does nothing. Raises `ValueError` for an argument that could never work.
+    A plugin's rule also stops at a reload, so only one made in `register()` lasts. With no host it
+    logs a warning and does nothing. Raises `ValueError` for an argument that could never work.
 
     Args:
         topic: A pattern, in which `*` is one segment and `#` the rest.
@@ -116,8 +115,7 @@ def react_on(
         log.warning("react_on(%r) does nothing, because no host is running.", topic)
         return lambda: None
     reaction = Reaction(host._runtime, topic, prompt, job_id, session or ACTIVITY, debounce_s)
-    if registry := current_registry.get():
-        registry._own(reaction)
+    host._runtime.loader.adopt(reaction)
     return reaction.cancel
 
 

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from agl.errors import ConfigError
 
 T = TypeVar("T")
+NOT_A_NEXT = "after must be the `next` of an earlier page of this list."
 
 
 def _own(default: T) -> T:
@@ -26,7 +27,7 @@ class Page(Generic[T]):
 def position_of(after: str) -> int:
     """The row number in the `next` of a list that is ordered by one."""
     if not (isinstance(after, str) and after.isascii() and after.isdigit() and len(after) < 19):
-        raise ConfigError("after must be the `next` of an earlier page of this list.")
+        raise ConfigError(NOT_A_NEXT)
     return int(after)
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar, get_origin
 from agl._base import jsonio
 from agl.errors import ConfigError
 from agl.store.database import Database, Row
-from agl.store.records import Page, position_of
+from agl.store.records import NOT_A_NEXT, Page, position_of
 
 T = TypeVar("T")
 MAX_PAGE = 1000
@@ -85,8 +85,10 @@ class Table(Generic[T]):
 
     def page(self, equal: Mapping[str, Any], limit: int, after: str | None) -> Page[T]:
         """Records with the given column values; a value of `None` is no filter."""
-        if not 1 <= limit <= MAX_PAGE:
-            raise ConfigError(f"limit must be from 1 to {MAX_PAGE}, not {limit}.")
+        if isinstance(limit, bool) or not isinstance(limit, int) or not 1 <= limit <= MAX_PAGE:
+            raise ConfigError(f"limit must be a whole number from 1 to {MAX_PAGE}, not {limit!r}.")
+        if not isinstance(after, str | None):
+            raise ConfigError(NOT_A_NEXT)
         tests = {f"{name} = ?": value for name, value in equal.items() if value is not None}
         column = self.newest_by or self.key
         if after is not None and not self.newest_by:
@@ -94,7 +96,7 @@ class Table(Generic[T]):
         elif after is not None:
             tests[f"{column} < ?"] = position_of(after)
         order = f"{column} DESC" if self.newest_by else column
-        condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {order} LIMIT {int(limit) + 1}"
+        condition = f"{' AND '.join(tests) or '1 = 1'} ORDER BY {order} LIMIT {limit + 1}"
         found = self._where(condition, *tests.values())
         more = len(found) > limit
         return Page(found[:limit], str(getattr(found[limit - 1], column)) if more else None)

@@ -53,9 +53,6 @@ class Turns(Table[TurnRecord]):
         """The turn that holds the session: its oldest unfinished one."""
         return self._first(f"session_id = ? AND {UNFINISHED} ORDER BY seq", session_id)
 
-    def unfinished(self, session_id: str) -> list[TurnRecord]:
-        return self._where(f"session_id = ? AND {UNFINISHED} ORDER BY seq", session_id)
-
     def count_unfinished(self, session_id: str | None = None) -> int:
         sql = f"SELECT count(*) FROM turns WHERE {UNFINISHED}"
         if session_id is None:
@@ -106,7 +103,8 @@ class Turns(Table[TurnRecord]):
         return [event for (body,) in rows for event in jsonio.decode(body) if event["seq"] > after]
 
     def paused(self, limit: int) -> list[TurnRecord]:
-        return self._where(f"{UNFINISHED} AND status = 'paused' LIMIT {int(limit)}")
+        # The plus keeps the database from walking every turn there ever was, in order.
+        return self._where(f"{UNFINISHED} AND status = 'paused' ORDER BY +seq LIMIT {int(limit)}")
 
     def to_sweep(self, finished_before: float, limit: int) -> list[str]:
         sql = f"SELECT id FROM turns WHERE swept = 0 AND finished_at < ? LIMIT {int(limit)}"

@@ -148,3 +148,13 @@ async def test_the_settings_choose_what_is_guarded(start):
     h = await start(tool_call("calc", expression="1"), config='[approvals]\nguarded = ["calc"]')
 
     assert (await (await h.host.submit("go")).wait()).status == "paused"
+
+
+@pytest.mark.store_contract
+async def test_paused_turns_are_listed_in_the_order_of_their_arrival(start, paid):
+    h = await start(lambda _: tool_call("pay", to="a"))
+    for session_id in "bca":
+        await h.host.submit("go", session_id)
+    await h.settle()
+
+    assert [turn.session_id for turn in await h.host.turns.paused()] == list("bca")

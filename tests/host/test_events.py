@@ -116,7 +116,8 @@ async def test_a_handler_that_fails_stops_no_other(start, bus, caplog):
     async def fine(payload):
         heard.append(payload["data"])
 
-    for handler in (lambda payload: 1 / 0, broken):
+    (cancelled := asyncio.Future()).cancel()
+    for handler in (lambda payload: 1 / 0, lambda payload: cancelled.result(), broken):
         bus.on("p.x", handler)
     unsubscribe = bus.on("p.x", fine)
     await asyncio.to_thread(bus.emit, "x", 1)
@@ -188,6 +189,72 @@ async def test_a_rule_is_replaced_by_a_reload_and_ended_by_a_disable(start, bus)
     await h.advance(10)
 
     assert (said(h.llm), len(asked)) == (["kept"], 2)
+
+
+async def test_a_disable_drops_a_turn_that_the_rule_earned_before_a_reload(start, bus):
+    bus.rules = lambda: sdk.react_on("p.x", prompt=prompt_of, job_id="rule", debounce_s=5)
+    h = await start()
+    bus.emit("x", {"say": "dropped"})
+
+    await h.host.reload()
+    await h.host.plugins.disable("p")
+    await h.advance(10)
+
+    assert await turns(h) == []
+
+
+ARMS_LATER = """
+from agl import sdk
+
+def arm(event=None):
+    "Arm."
+    sdk.react_on("p.x", prompt=lambda event: "theirs", job_id="theirs", session="theirs")
+
+def register(registry):
+    registry.register_tool(arm)
+    registry.on("p.arm", arm)
+"""
+
+
+@pytest.mark.parametrize("caller", ["tool", "handler"])
+async def test_a_reload_ends_a_plugins_rule_wherever_it_began_but_not_the_programs(
+    start, bus, caller
+):
+    plugin(ARMS_LATER, "q")
+    h = await start()
+    sdk.react_on("p.x", prompt=lambda event: "ours", job_id="ours", session="ours")
+    await h.host.call_tool("arm") if caller == "tool" else bus.emit("arm")
+    bus.emit("x")
+    await h.settle()
+
+    await h.host.reload()
+    bus.emit("x")
+    await h.settle()
+
+    assert sorted(said(h.llm)) == ["ours", "ours", "theirs"]
+
+
+async def test_a_turn_that_outlives_its_plugin_starts_no_rule(start, bus):
+    plugin(ARMS_LATER, "q")
+    h = await start(gate := Gate(tool_call("arm")), echo)
+    turn = await h.host.submit("go")
+    await gate.reached()
+
+    await h.host.plugins.disable("q")
+    gate.open()
+    await turn.wait()
+    bus.emit("x")
+    await h.settle()
+
+    assert await turns(h, origin="job") == [] and "error" not in turn.answer
+
+
+@pytest.mark.parametrize("after", ["3", -1, 2**63, None])
+async def test_a_feed_is_read_only_from_a_seq(start, after):
+    turn = await (await start()).host.submit("go")
+
+    with pytest.raises(ConfigError, match="after"):
+        await asyncio.wait_for(anext(turn.events(after)), 10)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ async def test_waiters_go_by_class_and_age_up(start):
 async def test_the_reserve_is_for_a_person_who_waits(start):
     h = await start(gate := Gate(), echo, config=limit(2))
     calls = [await queue("bulk", "bulk") for _ in range(2)]
+    await gate.reached()
     h.clock.advance(200)
 
     assert await h.host.invoke("hi") == "re: hi"

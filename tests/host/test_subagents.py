@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 
 import pytest
 
@@ -186,3 +187,38 @@ async def test_a_stand_in_model_leaves_the_gateway_to_the_settings(start):
             response = await client.post("/chat/completions", json=request)
 
     assert response.json()["choices"][0]["message"]["content"] == "Hello."
+
+
+async def test_a_turn_is_told_of_the_subagents_that_it_can_run(start):
+    def roles():
+        """Roles."""
+        return " ".join(sdk.subagent_types())
+
+    tools(roles)
+    h = await start(gate := Gate(tool_call("roles")), echo, config=SCOUT)
+    turn = await h.host.submit("go")
+    await gate.reached()
+
+    (h.host.home / "agl.toml").write_text("[subagents.newcomer]")
+    await h.host.reload()
+    gate.open()
+
+    assert (await turn.wait()).answer == "re: scout"
+
+
+async def test_a_stand_in_that_cannot_be_changed_is_copied_or_says_what_it_needs(start):
+    @dataclasses.dataclass(frozen=True)
+    class Frozen:
+        model: str = "main"
+
+        async def achat(self, messages, tools=None):
+            return await ScriptedLLM(self.model).achat(messages)
+
+    class ReadOnly:
+        model, achat = property(lambda self: "main"), Frozen.achat
+
+    await start(llm=Frozen())
+    assert await sdk.complete("Who?", model_name="small") == "small"
+    await start(llm=ReadOnly(), home="other")
+    with pytest.raises(ConfigError, match=r"replace\(model="):
+        await sdk.complete("Who?", model_name="small")

@@ -1,6 +1,7 @@
 import pytest
 
 from agl import Otel, sdk
+from agl.host import outfit
 from agl.testing import tool_call
 from tests.host.aids import SCOUT, tools
 from tests.plugins.otel.receiver import Receiver
@@ -10,6 +11,7 @@ KEY = "langfuse.observation.metadata."
 
 @pytest.fixture
 def collector(monkeypatch):
+    monkeypatch.setattr(outfit, "FLUSH_S", 60)  # a host that stops waits for its last spans
     with Receiver() as receiver:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
         monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
@@ -66,7 +68,7 @@ async def test_a_block_that_raises_is_marked(start, collector):
         async with sdk.trace_run("broken"):
             raise KeyError("x")
 
-    assert otel.flush() and collector.one("broken").failed
+    assert otel.flush(60) and collector.one("broken").failed
 
 
 async def test_with_no_tracing_the_block_just_runs(start):

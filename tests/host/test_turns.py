@@ -327,6 +327,17 @@ async def test_lists_are_paged_and_a_session_is_deleted_whole(start):
         await h.host.sessions.get("a")
 
 
+@pytest.mark.parametrize(
+    "bad", [{"limit": 0}, {"limit": True}, {"limit": 2.5}, {"limit": "5"}, {"after": 3}], ids=str
+)
+async def test_every_list_refuses_a_bad_page_by_name(start, bad):
+    host = (await start()).host
+
+    for listing in (host.turns, host.jobs, host.knowledge):
+        with pytest.raises(ConfigError, match=next(iter(bad))):
+            await listing.page(**bad)
+
+
 @pytest.mark.store_contract
 async def test_old_journals_go_and_the_conversation_stays(start):
     h = await start(echo, config="[retention]\njournal_days = 1")
