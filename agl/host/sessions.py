@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from agl.host.errors import Conflict
 from agl.host.scheduler import session_prefix
 from agl.host.space import Space
+from agl.host.watches import JOB_PREFIX
 from agl.store.records import Session
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def rename(runtime: "Runtime", session_id: str, title: str) -> Session | None:
 
 def delete(runtime: "Runtime", session_id: str) -> bool:
     """Forget all of a session but its ledger edges, and what it put into knowledge."""
-    existed = False
+    existed, prefix = False, session_prefix(session_id)
     for space in runtime.spaces:  # so that neither part goes unless both can
         _refuse_if_busy(space, session_id)
     for space in runtime.spaces:
@@ -36,8 +37,9 @@ def delete(runtime: "Runtime", session_id: str) -> bool:
                 store.sessions.erase(job.id)
                 run_ids.append(job.id)
             if not space.incognito:
-                runtime.scheduler.cancel_all(session_prefix(session_id))
-                for watch in store.watches.starting_with(session_prefix(session_id)):
+                runtime.scheduler.cancel_all(prefix)
+                runtime.scheduler.cancel_all(JOB_PREFIX + prefix)  # what its watches have fired
+                for watch in store.watches.starting_with(prefix):
                     runtime.watches.clear(watch.id)
         for run_id in run_ids:
             space.journal.delete(run_id)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agl import LLMError
 from agl.testing import tool_call
 from tests.host.aids import World, turns
 
@@ -68,6 +69,21 @@ async def test_a_watch_wakes_the_session_that_made_it(use):
     assert turn.session_id == "a" and turn.prompt.startswith("Fetch the washing.")
     watch_id, status, *_ = (await use("list_watches")).split()
     assert status == "(met):" and "Cleared" in await use("clear_watch", watch_id=watch_id)
+
+
+async def test_a_deleted_session_is_not_woken_by_a_fire_of_its_watch(start):
+    world = World()
+    world.met = True
+    watch = tool_call("create_watch", condition="it rains", verifier="p:look", prompt="Run.")
+    h = await start(watch, lambda m: LLMError("down") if "Run." in m[-1]["content"] else "Done.")
+    await h.host.invoke("go", "a")
+    await h.settle()
+    assert len((await h.host.jobs.page()).items) == 1  # it waits for its second try
+
+    await h.host.sessions.delete("a")
+    await h.advance(60)
+
+    assert await turns(h) == []
 
 
 async def test_an_incognito_turn_schedules_nothing(use):
