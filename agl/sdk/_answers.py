@@ -31,7 +31,7 @@ def reply(work: Callable[[Runtime], Reply], **blank: Any) -> Reply:
         return {"ok": True, **work(runtime())}
     except AglError as error:
         if registry := current_registry.get():  # `register()` has nobody to pass the reply to
-            log.warning("The plugin %r was refused: %s", registry.plugin_id, error)
+            log.warning("A call by the plugin %r was refused: %s", registry.plugin_id, error)
         return {"ok": False, **blank, "message": str(error)}
 
 

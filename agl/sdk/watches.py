@@ -35,7 +35,7 @@ def create_watch(
         verifier_args: What the verifier finds in `spec["args"]`.
         watch_id: The same id replaces a watch, but one that asks the same keeps its state.
             By default it follows from the condition.
-        interval_s: The least time between checks, which otherwise come every 30 s.
+        interval_s: Seconds between checks, for a slower pace. They come every 30 s at most.
         deadline: The epoch seconds at which it expires, after one last check.
         stall_after: Call `on_stalled` after this many checks in a row with the same evidence.
         run_prompt: A turn to start when it fires.

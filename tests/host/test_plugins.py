@@ -331,7 +331,7 @@ async def test_what_the_sdk_refuses_in_register_is_logged(start, caplog):
 
     await start()
 
-    assert "The plugin 'p' was refused: No loaded plugin has the verifier 'p:ful'" in caplog.text
+    assert "the plugin 'p' was refused: No loaded plugin has the verifier 'p:ful'" in caplog.text
 
 
 async def test_a_misspelt_plugin_or_setting_is_logged_with_the_nearest(start, caplog):
