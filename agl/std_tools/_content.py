@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import re
 import stat
 import time
@@ -15,6 +16,9 @@ MAX_BYTES = 20_000_000
 MAX_PDF_S = 60
 _SAMPLE = 8_192
 _NEVER_IN_TEXT = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
+
+# We report each failure ourselves. Without a handler, Python would print pypdf's remarks.
+logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 def load(file: Path, name: str) -> bytes:
@@ -66,14 +70,14 @@ def is_pdf(data: bytes) -> bool:
     return data[:1_024].lstrip().startswith(b"%PDF-")
 
 
-def lines_of(data: bytes) -> list[str]:
+def lines_of(data: bytes, name: str) -> list[str]:
     """The lines of a text file or a PDF, split where an editor would number them."""
-    text = pdf_text(data) if is_pdf(data) else data.decode(text_encoding(data), "replace")
+    text = pdf_text(data, name) if is_pdf(data) else data.decode(text_encoding(data), "replace")
     return unix_lines(text).removesuffix("\n").split("\n") if text else []
 
 
 @functools.lru_cache(maxsize=1)  # a long document is read in several calls
-def pdf_text(data: bytes) -> str:
+def pdf_text(data: bytes, name: str) -> str:
     """A PDF's text, with a line that marks each page."""
     from pypdf import PdfReader
     from pypdf.errors import FileNotDecryptedError
@@ -89,9 +93,9 @@ def pdf_text(data: bytes) -> str:
             pages.append(page.extract_text().strip())
             size += len(pages[-1])
     except FileNotDecryptedError:
-        raise ToolError("The PDF needs a password. Ask for a copy without one.") from None
+        raise ToolError(f"The PDF {name} needs a password. Ask for a copy without one.") from None
     except Exception as error:  # pypdf raises all kinds on a damaged file
-        raise ToolError(f"The PDF cannot be read: {one_line(str(error))}.") from error
+        raise ToolError(f"The PDF {name} cannot be read: {one_line(str(error))}.") from error
     if not any(pages):
-        raise ToolError("The PDF holds no text. If it is a scan, it needs OCR first.")
+        raise ToolError(f"The PDF {name} holds no text. If it is a scan, it needs OCR first.")
     return well_formed("\n".join(f"[page {n}]\n{text}" for n, text in enumerate(pages, 1)))

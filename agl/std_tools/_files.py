@@ -32,7 +32,7 @@ def read_file(path: str, start: int = 1, end: int | None = None) -> str:
             "leave out end to read to the last."
         )
     with explained("read", path):
-        lines = lines_of(load(Workspace().resolve(path), path))
+        lines = lines_of(load(Workspace().resolve(path), path), path)
     total = len(lines)
     if not total:
         return "[empty file: 0 lines]"

@@ -132,7 +132,7 @@ class _Walk:
                 continue
             name = self.workspace.name(entry)
             try:
-                lines = lines_of(load(entry.resolve(), name))
+                lines = lines_of(load(entry.resolve(), name), name)
             except (ToolError, OSError, UnicodeError):
                 if entry == self.top:
                     raise

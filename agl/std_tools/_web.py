@@ -96,7 +96,7 @@ def _text_of(page: Fetched) -> str:
     from agl.std_tools._html import html_text
 
     if is_pdf(page.body):
-        return pdf_text(page.body)
+        return pdf_text(page.body, page.url)
     try:
         text = unix_lines(well_formed(_decoded(page)))
     except UnicodeError:

@@ -1,6 +1,8 @@
 import os
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -226,3 +228,16 @@ def test_every_limit_shows_in_the_result(monkeypatch):
     assert search_files("hit").split("\n")[100].startswith("[stopped at 100 matches")
     monkeypatch.setattr(_find, "TIME_LIMIT_S", -1)
     assert "[stopped at the limit" in search_files("hit")
+
+
+def test_a_damaged_pdf_is_named_and_nothing_is_printed():
+    Path("cut.pdf").write_bytes(pdf("x")[:200])
+    program = (
+        "from agl.std_tools import read_file\n"
+        "try: read_file('cut.pdf')\n"
+        "except Exception as error: print(error)"
+    )
+
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert done.stdout.startswith("The PDF cut.pdf cannot be read") and not done.stderr
