@@ -63,6 +63,10 @@ def _llm(e: dict[str, Any]) -> str:
     return f"│ {e['step']:>2} llm {e['ms']:>6}ms  {tokens}  {_usd(e['cost_usd'], 5)}  {said}"
 
 
+def _resumed(e: dict[str, Any]) -> str:
+    return " (resumed)" if e["resumed"] else ""
+
+
 def _end(e: dict[str, Any], count: int, unit: str) -> str:
     total = f"{counted(count, unit)}, {e['ms']}ms, {_usd(e['usage']['cost_usd'], 4)}"
     return f"└─ {e['status']} in {total}" + (f": {_text(e['error'], 600)}" if e["error"] else "")
@@ -70,7 +74,7 @@ def _end(e: dict[str, Any], count: int, unit: str) -> str:
 
 _LINES: dict[str, Callable[[dict[str, Any]], str]] = {
     "run_start": lambda e: (
-        f"┌─ loop {_text(e['name'])} [{_text(e['model'])}]  task: '{_text(e['task'])}'"
+        f"┌─ loop {_text(e['name'])}{_resumed(e)} [{_text(e['model'])}]  task: '{_text(e['task'])}'"
     ),
     "llm": _llm,
     "tool": lambda e: f"│    tool {_text(e['name'])} ⇒ {_text(e['result'])}",
@@ -84,7 +88,7 @@ _LINES: dict[str, Callable[[dict[str, Any]], str]] = {
     "stop_unresolved": lambda e: f"│    still not done, but stopping: {_text(e['reason'])}",
     "stop_hook_error": lambda e: f"│    a stop hook failed: {_text(e['error'])}",
     "run_end": lambda e: _end(e, e["steps"], "step"),
-    "graph_start": lambda e: f"┌─ graph {_text(e['graph'])}",
+    "graph_start": lambda e: f"┌─ graph {_text(e['graph'])}{_resumed(e)}",
     "node_end": lambda e: (
         f"│ {e['wave']:>2} node {_text(e['node'])} {e['ms']}ms  "
         + (f"✗ {_text(e['error'])}" if e["error"] else f"✓ {_text(', '.join(map(str, e['keys'])))}")

@@ -39,6 +39,16 @@ def test_the_default_plugins_trace_and_show_a_run(capsys):
     ]
 
 
+def test_the_console_says_that_a_run_is_resumed(capsys):
+    loop = Loop(ScriptedLLM(OSError("down"), "hi"), plugins=Console(), journal="runs.db")
+
+    for _ in range(2):
+        loop.run("Go.", run_id="x")
+
+    openings = [line for line in capsys.readouterr().out.splitlines() if line.startswith("┌")]
+    assert ["(resumed)" in line for line in openings] == [False, True]
+
+
 def test_long_text_is_cut_and_keys_are_removed(capsys):
     key = "sk-secret-0123456789"
     with ScriptedServer(f"{key} " + "x" * 5000) as server:
