@@ -108,8 +108,8 @@ class Child(asyncio.SubprocessProtocol):
                 self._hang_up()
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        if fd == 1:  # its exit code and last words are likely a moment behind
-            asyncio.get_running_loop().call_later(0.2, self._hang_up)
+        if fd == 1:  # its exit is likely a moment behind, and then ends this wait
+            asyncio.get_running_loop().call_later(_GRACE_S, self._hang_up)
 
     def process_exited(self) -> None:
         assert self._process is not None
