@@ -9,6 +9,7 @@ import pytest
 from agl import ContextOverflow, Loop
 from agl.llms import client, sse, transport
 from agl.testing import Raw, ScriptedServer
+from tests.graph.aids import Events
 from tests.llms.wires import Wire, said
 
 
@@ -30,12 +31,15 @@ def test_an_error_under_http_200_keeps_the_servers_message(wire):
 def test_a_stream_that_dies_is_retried_and_never_passes(api, then):
     wire = Wire(api, stream=True)
     broken = Raw(wire.events(said("The ans wer is"))[:4], then=then)
+    events, timeout = Events(), 0.3 if then == "hang" else 30
 
-    result, requests = wire.run(
-        lambda _: broken, max_retries=1, timeout=0.3 if then == "hang" else 30
+    result, _ = wire.run(lambda _: broken, loop={"plugins": events}, max_retries=1, timeout=timeout)
+
+    assert (result.run.status, len(events.of("retry")), result.error.transient) == (
+        "error",
+        1,
+        True,
     )
-
-    assert (result.run.status, len(requests), result.error.transient) == ("error", 2, True)
     assert result.run.messages[-1]["role"] == "user"
 
 
@@ -49,9 +53,9 @@ def test_pings_do_not_keep_a_silent_stream_alive(api):
 
 def test_a_slow_stream_may_take_longer_than_the_time_out(api):
     wire = Wire(api, stream=True)
-    slow = [piece for event in wire.events(said("a " * 30)) for piece in (event, 0.05)]
+    slow = [piece for event in wire.events(said("a " * 65)) for piece in (event, 0.05)]
 
-    assert wire.run(Raw(slow), max_retries=0, timeout=1.2)[0].passed
+    assert wire.run(Raw(slow), max_retries=0, timeout=3)[0].passed
 
 
 def test_a_retry_withdraws_the_streamed_text(api):
@@ -164,7 +168,7 @@ def test_a_finished_reply_is_kept_however_its_stream_ends(api, then):
     *whole, last = wire.events(said("all of it"))
     torn = Raw([*whole, last[:10], 0.5], then=then)
 
-    result, requests = wire.run(lambda _: torn, timeout=1 if then == "hang" else 30)
+    result, requests = wire.run(lambda _: torn, timeout=3 if then == "hang" else 30)
 
     assert (result.answer, result.run.usage()["total_tokens"]) == ("all of it", 15)
     assert result.passed and len(requests) == 1

@@ -8,7 +8,8 @@ import pytest
 from agl import DEFER, Approval, ConfigError, Journal, Loop, ToolDenied, std_tools, tool
 from agl.std_tools import calc, shell, write_file
 from agl.testing import ScriptedLLM, tool_call
-from tests.plugins.aids import Events, results_in
+from tests.graph.aids import Events
+from tests.plugins.aids import results_in
 
 WRITE = tool_call("write_file", path="a.txt", content="hello")
 
@@ -26,7 +27,7 @@ def test_an_approved_call_runs_and_is_traced():
     assert Path("a.txt").read_text() == "hello"
     assert asked == [("write_file", WRITE["arguments"])]
     [event] = events.of("approval")
-    assert (event["step"], event["id"], event["decision"]) == (1, "call_1", "approved")
+    assert (event.step, event.id, event.decision) == (1, "call_1", "approved")
 
 
 def refuse(name, args):
@@ -53,7 +54,7 @@ def test_anything_but_a_yes_is_a_denial_and_the_run_goes_on(ask, reason):
     assert result.passed
     assert told.startswith(f"error: denied: {reason}")
     assert not Path("a.txt").exists()
-    assert [event["decision"] for event in events.of("approval")] == ["denied"]
+    assert [event.decision for event in events.of("approval")] == ["denied"]
 
 
 @pytest.mark.parametrize("ask", [lambda name, args: 1 / 0, lambda name, args: (False, "no")])
@@ -181,7 +182,7 @@ def test_a_deferred_call_pauses_and_is_asked_about_once():
     assert loop.run("Go.", run_id="r").passed
     assert Path("a.txt").exists()
     assert asked == ["write_file"]
-    assert [event["decision"] for event in events.of("approval")] == ["deferred", "approved"]
+    assert [event.decision for event in events.of("approval")] == ["deferred", "approved"]
 
 
 @pytest.mark.parametrize("policy", [refuse, lambda name, args: False])

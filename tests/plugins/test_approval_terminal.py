@@ -43,6 +43,7 @@ QUESTION = "[y/N, or a reason to deny] "
 class Terminal:
     def __init__(self):
         self.fd, far_end = pty.openpty()
+        self.type("y\n")  # typed ahead, so it must answer nothing
         self.child = subprocess.Popen(
             [sys.executable, "-c", PROGRAM],
             stdin=far_end,
@@ -73,8 +74,6 @@ def terminal():
 
 
 def test_a_session_at_the_terminal(terminal):
-    terminal.type("y\n")  # typed ahead, so it answers nothing
-
     shown = terminal.until(QUESTION)
     assert r"    | a\x1b[2K\rb\u200b\u202e" in shown
     assert "    | Allow send?" in shown

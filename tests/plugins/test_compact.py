@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from agl import Budget, Compact, ConfigError, ContextOverflow, Image, LLMError, Loop
 from agl.testing import ScriptedLLM, tool_call
-from tests.plugins.aids import Events, results_in
+from tests.graph.aids import Events
+from tests.plugins.aids import results_in
 
 
 def page(letter: str, chars: int = 3000):
@@ -37,7 +38,7 @@ def test_old_results_are_cut_once_the_history_is_long():
     note = "\n... [compacted: 2600 characters removed]"
     assert results_in(llm.requests[4]) == ["a" * 400 + note, "b" * 400 + note, page("c"), page("d")]
     [event] = events.of("compact")
-    assert (event["step"], event["messages"], event["removed"]) == (5, 2, 2 * (2600 - len(note)))
+    assert (event.step, event.messages, event.removed) == (5, 2, 2 * (2600 - len(note)))
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

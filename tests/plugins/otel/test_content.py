@@ -15,7 +15,7 @@ def sent_for(receiver, text, **options):
     otel = Otel(receiver.url, content=True, **options)
     llm = ScriptedLLM(tool_call("echo", text=text), text)
     assert Loop(llm, [echo], plugins=otel).run(text).passed
-    assert otel.flush()
+    assert otel.flush(30)
     return receiver.one("execute_tool echo").attributes["gen_ai.tool.call.result"]
 
 
@@ -48,7 +48,7 @@ def test_words_leave_only_when_asked_for_and_never_incognito(receiver, content, 
         graph.run({}, plugins=otel)
         span.output("private-output")
         raise KeyError("private-raised")
-    assert otel.flush()
+    assert otel.flush(30)
 
     kinds = "error emitted argument answer feedback task node input key output raised"
     assert {f"private-{kind}".encode() in receiver.bytes for kind in kinds.split()} == {sent}
@@ -61,7 +61,7 @@ def test_messages_have_the_conventions_shape_and_no_picture_bytes(receiver, monk
     otel = Otel(receiver.url)
     llm = ScriptedLLM(tool_call("echo", text="hi", password="two words"), "done")
     Loop(llm, [echo], system="", plugins=otel).run(["look", Image.from_bytes(b"GIF89a")])
-    assert otel.flush()
+    assert otel.flush(30)
 
     last = receiver.named("chat scripted")[-1].attributes
     user, assistant, tool = json.loads(last["gen_ai.input.messages"])

@@ -26,7 +26,7 @@ def test_langfuse_needs_only_its_variables_and_gets_no_other_servers_key(receive
     lines = ("PUBLIC_KEY=pk-1", "SECRET_KEY=sk-2", f"HOST={receiver.url}/", "RELEASE=7")
     Path(".env").write_text("".join(f"LANGFUSE_{line}\n" for line in lines))
 
-    assert Otel.configured() and traced(otel := Otel()) and otel.flush()
+    assert Otel.configured() and traced(otel := Otel()) and otel.flush(30)
 
     path, headers = receiver.requests[0]
     assert path == "/api/public/otel/v1/traces"
@@ -40,7 +40,7 @@ def test_otlp_settings_are_followed(receiver):
         f"OTEL_EXPORTER_OTLP_ENDPOINT={receiver.url}/otlp\nOTEL_SERVICE_NAME=shop\n"
         "OTEL_EXPORTER_OTLP_HEADERS=Authorization=Bearer%20abc, x-team=t\n"
     )
-    assert traced(otel := Otel()) and otel.flush()
+    assert traced(otel := Otel()) and otel.flush(30)
 
     path, headers = receiver.requests[0]
     assert (path, headers["Authorization"]) == ("/otlp/v1/traces", "Bearer abc")
@@ -82,7 +82,7 @@ def test_runs_go_on_while_the_collector_hangs(receiver):
 def test_a_collector_that_refuses_is_reported_once(caplog):
     with Receiver(status=401) as receiver:
         otel = Otel(receiver.url)
-        assert all(traced(otel) and otel.flush() for _ in range(3))
+        assert all(traced(otel) and otel.flush(30) for _ in range(3))
     assert caplog.text.count("is not taking spans") == 1
 
 

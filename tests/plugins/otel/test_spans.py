@@ -22,7 +22,7 @@ def test_a_run_follows_the_genai_conventions(receiver):
     with ScriptedServer(tool_call("add", a=1, b=2), Reply("3", usage=usage)) as server:
         llm = server.llm("small", temperature=0.5, price=(2, 8, 0.5))
         result = Loop(llm, [add], name="sums", plugins=otel).run("1+2?")
-    assert otel.flush()
+    assert otel.flush(30)
 
     assert receiver.requests[0][0] == "/v1/traces"
     assert receiver.paths() == [
@@ -69,7 +69,7 @@ def test_parents_hold_across_threads_subagents_and_graphs(receiver):
     graph.edge(START, "right")
 
     assert graph.run({}, plugins=otel).passed
-    assert otel.flush()
+    assert otel.flush(30)
 
     left = "invoke_workflow flow > node left > invoke_agent loop"
     assert [path for path in receiver.paths() if " > chat " in path] == [
@@ -100,7 +100,7 @@ async def test_separate_runs_are_separate_traces_even_after_a_cancel(receiver):
     await asyncio.gather(cancelled, run("a", "ok"), run("b", "ok"), return_exceptions=True)
     await run("c", "ok")
     await run("d", "ok")
-    assert otel.flush()
+    assert otel.flush(30)
 
     assert len({span.trace for span in receiver.spans}) == 5
     assert receiver.one("invoke_agent cut").attributes["error.type"] == "CancelledError"
@@ -112,7 +112,7 @@ def test_failures_and_retries_are_marked(receiver):
     busy = Raw({"error": {"message": "busy"}}, 429, {"Retry-After": "0"})
     with ScriptedServer(busy, tool_call("nope"), Raw({"error": {"message": "no"}}, 400)) as server:
         Loop(server.llm(), plugins=[otel, Otel(receiver.url)]).run("go")
-    assert otel.flush()
+    assert otel.flush(30)
 
     run = receiver.one("invoke_agent loop")
     assert run.failed and [name for name, _ in run.events] == ["retry"]
@@ -134,7 +134,7 @@ def test_a_span_groups_runs_and_scopes_label_them(receiver):
             span.output({"n": 1}, failed=True)
     with pytest.raises(KeyError), otel.span("broken"):
         raise KeyError("gone")
-    assert otel.flush()
+    assert otel.flush(30)
 
     root, chat = receiver.one("review"), receiver.one("chat scripted")
     assert "review > invoke_agent loop > chat scripted" in receiver.paths()
@@ -163,7 +163,7 @@ def test_with_the_applications_provider_spans_nest_both_ways(receiver, monkeypat
     with tracer.start_as_current_span("GET /"):
         plugins = [Otel(), separate]
         Loop(ScriptedLLM(tool_call("query"), "ok"), [query], plugins=plugins).run("go")
-    assert separate.flush()
+    assert separate.flush(30)
 
     names = {span.context.span_id: span.name for span in memory.get_finished_spans()}
     parents = {s.name: s.parent and names[s.parent.span_id] for s in memory.get_finished_spans()}

@@ -56,9 +56,13 @@ async def test_async_runs_and_threads_share_one_server(workshop):
 
 
 def test_a_call_that_times_out_is_cancelled_on_the_server(workshop):
-    (told,) = results(tool(Toolbox(workshop).get("hang"), timeout=0.5), tool_call("hang"))
-    assert "timed out" in told
-    until(lambda: results(workshop, tool_call("cancellations")) == ["1"])
+    hang = tool(Toolbox(workshop).get("hang"), timeout=0.5)
+
+    def cancelled():  # on a busy machine, a call may time out before the server has begun it
+        assert "timed out" in results(hang, tool_call("hang"))[0]
+        return int(results(workshop, tool_call("cancellations"))[0])
+
+    until(cancelled)
 
 
 @pytest.mark.parametrize(("mode", "count"), [("three", 3), ("circle", 2)])

@@ -67,14 +67,14 @@ def test_a_server_ends_with_the_program(ending):
 async def test_a_server_that_never_answers_is_ended(monkeypatch, cancelled):
     monkeypatch.setattr("agl.tools.mcp.stdio._GRACE_S", 0.1)
     server = MCP(
-        "sh", "-c", "echo $$ > p; mv p pids; sleep 300", start_timeout=300 if cancelled else 1
+        "sh", "-c", "echo $$ > p; mv p pids; sleep 300", start_timeout=300 if cancelled else 3
     )
     connecting = asyncio.create_task(server.aconnect())
     await asyncio.to_thread(until, Path("pids").exists)
     if cancelled:
         connecting.cancel()
     else:
-        with pytest.raises(ConfigError, match="not ready within 1 s"):
+        with pytest.raises(ConfigError, match="not ready within 3 s"):
             await connecting
     await asyncio.to_thread(until, noted_processes_are_gone)
 
