@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from agl import events
+from agl._base.checks import whole_number
 from agl._base.driver import run_sync
 from agl._base.messages import Message, Task, content_of, text_of
 from agl.errors import ConfigError
@@ -73,8 +74,8 @@ class Loop:
         self.plugins = plugins if isinstance(plugins, Plugins) else Plugins(plugins)
         self.system = system
         self.name = name
-        self.max_steps = max_steps
-        self.max_fails = max_fails
+        self.max_steps = whole_number("max_steps", max_steps)
+        self.max_fails = whole_number("max_fails", max_fails, least=0)
         self.journal = as_journal(journal)
         self._output = None
         if output_type is not None:

@@ -77,6 +77,7 @@ class Run:
 
     def __post_init__(self) -> None:
         self._usage: list[Usage] = []
+        self._context: str | None = None  # the background that came with the task
         self._answer = ""
         self._verdict: Verdict | None = None
         self._parsed: Any = None

@@ -3,6 +3,7 @@ import contextvars
 import subprocess
 import sys
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -120,6 +121,23 @@ def test_anything_with_a_model_name_and_chat_can_stand_in(method):
     result = Loop(SimpleNamespace(model="mine", **{method: locals()[method]})).run("Go.")
 
     assert (result.answer, result.run.usage()["cost_usd"]) == ("hi", None)
+
+
+@pytest.mark.parametrize("bound", [{"max_steps": "5"}, {"max_steps": 0}, {"max_fails": None}])
+def test_a_bound_that_is_no_count_is_refused_before_any_call(bound):
+    with pytest.raises(ConfigError, match=f"{next(iter(bound))} must be a whole number"):
+        Loop(ScriptedLLM(), **bound)
+
+
+def test_the_output_type_may_be_a_typed_dict():
+    class Tide(typing.TypedDict):
+        height: float
+
+    llm = ScriptedLLM('{"height": "high"}', '{"height": 4.5}')
+
+    result = Loop(llm, output_type=list[Tide] | Tide).run("How high?")
+
+    assert (result.parsed, result.run.fails) == ({"height": 4.5}, 1)
 
 
 def test_a_name_in_place_of_a_model_says_what_to_write():

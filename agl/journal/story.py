@@ -6,7 +6,7 @@ from typing import Any
 
 from agl._base.messages import text_of
 from agl._base.secrets import scrub
-from agl._base.text import one_line
+from agl._base.text import counted, one_line
 
 _LINE_CHARS = 160
 
@@ -87,7 +87,7 @@ def _spend(usages: list[dict[str, Any]]) -> str:
     tokens = sum(usage["prompt_tokens"] + usage["completion_tokens"] for usage in usages)
     costs = [usage["cost_usd"] for usage in usages]
     cost = "cost unknown" if None in costs else f"${sum(costs):.4f}"
-    return f"{len(usages):,} model call{'s' * (len(usages) != 1)}, {tokens:,} tokens, {cost}"
+    return f"{counted(len(usages), 'model call')}, {tokens:,} tokens, {cost}"
 
 
 def _json(value: Any) -> str:

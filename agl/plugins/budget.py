@@ -2,7 +2,7 @@
 
 import itertools
 
-from agl.errors import ConfigError
+from agl._base.checks import whole_number
 from agl.llms.call import Call
 from agl.llms.purse import Purse, Ticket, dollars
 from agl.run import Run
@@ -24,8 +24,8 @@ class Budget:
     _setting = "Budget(max_usd=)"  # what to raise, for messages
 
     def __init__(self, max_usd: float | None = None, max_steps: int | None = None) -> None:
-        if max_steps is not None and not (isinstance(max_steps, int) and max_steps >= 0):
-            raise ConfigError(f"max_steps must be a whole number, not {max_steps!r}.")
+        if max_steps is not None:
+            whole_number("max_steps", max_steps, least=0)
         self.max_usd = DEFAULT_MAX_USD if max_usd is None else dollars(max_usd, "max_usd")
         self.max_steps = max_steps
         self._chosen = max_usd is not None

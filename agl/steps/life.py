@@ -80,6 +80,7 @@ class LoopLife:
 
     async def start(self) -> None:
         run = self.run
+        run._context = self.brief.context
         try:
             if isinstance(self.llm, Model) and not run._replaying:
                 await self.llm._ready()

@@ -9,6 +9,7 @@ from agl._base import jsonio
 from agl._base.text import one_line
 from agl.errors import ConfigError
 from agl.tools.schema import Untitled, problems
+from agl.tools.typed_dicts import portable
 
 _FENCED = re.compile(r"```[a-zA-Z]*\s*\n(.*?)```", re.DOTALL)
 _NOT_STRICT = {"oneOf", "allOf", "not", "prefixItems", "patternProperties", "uniqueItems"}
@@ -17,7 +18,7 @@ _NOT_STRICT = {"oneOf", "allOf", "not", "prefixItems", "patternProperties", "uni
 class Output:
     def __init__(self, output_type: Any) -> None:
         try:
-            self._adapter = pydantic.TypeAdapter[Any](output_type)
+            self._adapter = pydantic.TypeAdapter[Any](portable(output_type))
             schema = self._adapter.json_schema(schema_generator=Untitled)
         except pydantic.PydanticUserError as error:
             raise ConfigError(

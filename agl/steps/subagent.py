@@ -15,4 +15,4 @@ def answer_of(result: Result) -> str:
         return result.answer
     why = error_text(error) or (result.verdict or {}).get("feedback") or "it ran out of steps."
     last = f" Its last answer: {run._answer}" if run._answer else ""
-    raise ToolError(f"{run.name} ended with status {run.status}: {why}{last}")
+    raise ToolError(f"{run.name} ended with status {run.status}: {why}{last}") from error
