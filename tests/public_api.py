@@ -11,7 +11,9 @@ from pathlib import Path
 import cyclopts
 import httpx
 
-from agl import cli
+from agl import cli, host
+from agl.host.config import Config, SubagentConfig
+from agl.knowledge import Chunk, Knowledge
 from agl.server import serve
 from agl.testing import HostHarness
 
@@ -31,10 +33,15 @@ MODULES = [
     "plugins.approval",
 ]
 STORED = ["agl.store.records"]  # which programs read, and only the host makes
+HANDED_OUT = (host.Registry, host.Turn)  # likewise
+HOSTS_OWN = (  # programs reach these through `agl.sdk`, or not at all
+    *(f"host.knowledge.{name}" for name in ("add", "deliver", "purge", "search")),
+    "knowledge chunk.digest",
+)
 
 
 def facts():
-    return {*names(), *flags(), *asyncio.run(routes())}
+    return {*names(), *flags(), *settings(), *asyncio.run(of_a_running_host())}
 
 
 def names():
@@ -64,7 +71,7 @@ def members(path, kind):
 def parameters(path, fn):
     """A name, its position if it has one, and whether it may be left out."""
     if inspect.isclass(fn) and (
-        fn.__module__ in STORED or not inspect.isfunction(fn := fn.__init__)
+        fn.__module__ in STORED or fn in HANDED_OUT or not inspect.isfunction(fn := fn.__init__)
     ):
         return
     if not (inspect.isfunction(fn) or inspect.ismethod(fn)):
@@ -96,12 +103,32 @@ def flags():
                 yield from (f"{path} {flag}" for flag in argument.names)
 
 
-async def routes():
+def settings():
+    tables = {f.name: f.type for f in dataclasses.fields(Config)}
+    yield from (f"agl.toml [{table}]" for table in tables)
+    for table, kind in (tables | {"subagents.NAME": SubagentConfig}).items():
+        keys = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+        names = {key.name for key in keys} - ({"name"} if kind is SubagentConfig else set())
+        yield from (f"agl.toml [{table}] {name}" for name in names)
+
+
+async def of_a_running_host():
     with tempfile.TemporaryDirectory() as home:
         async with HostHarness(home=home) as harness, serve(harness.host, port=0) as server:
             token = {"Authorization": f"Bearer {server.token}"}
             async with httpx.AsyncClient(headers=token, timeout=60) as client:
                 document = (await client.get(f"{server.url}/openapi.json")).json()
+    parts = {
+        f"host.{name}": type(part)
+        for name, part in vars(harness.host).items()
+        if type(part).__module__ == "agl.host.views"
+    }
+    parts |= {"host.knowledge": Knowledge, "knowledge chunk": Chunk}
+    found = [fact for path, kind in parts.items() for fact in members(path, kind)]
+    return [*routes(document), *(fact for fact in found if not fact.startswith(HOSTS_OWN))]
+
+
+def routes(document):
     found = []
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
