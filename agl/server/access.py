@@ -43,7 +43,7 @@ class Access:
         self.cookie_name = f"agl-{self._derived('name')[:8]}"
         self.cookie = self._derived("cookie")
         self._local_only = is_loopback(address)
-        listed = [*allowed_hosts, *(settings.get("AGL_ALLOWED_HOSTS") or "").split(",")]
+        listed = [*allowed_hosts, *(settings.get("AGL_ALLOW_HOST") or "").split(",")]
         self._names = {_listed_name(entry) for entry in listed if entry.strip()}
         self._address = address.lower()
         for secret in (self.token, self.link_secret, self.cookie):

@@ -1,13 +1,13 @@
 """The server's own two pages, for signing in and for reading the API. Neither has a script."""
 
-import base64
-import hashlib
 import re
 from collections.abc import Iterator
 from html import escape
 from typing import Any
 
 from starlette.responses import HTMLResponse
+
+from agl._base.csp import hash_source
 
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --dim: light-dark(#555, #aaa) }
@@ -24,8 +24,7 @@ td:first-child code { white-space: nowrap }
 input, button { font: inherit; padding: .4rem .7rem }
 [role=alert] { color: light-dark(#b00020, #ff8a80) }
 """
-_STYLE_HASH = base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
-_POLICY = f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; form-action 'self'"
+_POLICY = f"default-src 'none'; style-src {hash_source(_STYLE)}; img-src data:; form-action 'self'"
 
 
 def sign_in_page(*, refused: bool) -> HTMLResponse:

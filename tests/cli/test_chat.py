@@ -100,13 +100,13 @@ def test_a_chat_streams_stops_approves_and_is_there_next_time(tmp_path):
     assert "secret" not in (home / "chat-history").read_text() + str(last)
 
 
-async def piped(api, lines, *arguments, **variables):
+async def piped(api, lines, *arguments, encoding="utf-8", **variables):
     process = await asyncio.create_subprocess_exec(
         *agl("chat", "--home", api.host.home, *arguments),
         **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
         env=os.environ | variables,
     )
-    out, err = await process.communicate(lines.encode())
+    out, err = await process.communicate(lines.encode(encoding))
     return process.returncode, out.decode(), err.decode()
 
 
@@ -130,6 +130,14 @@ async def test_it_joins_a_running_server_and_a_pipe_gets_only_the_replies(tmp_pa
     assert "too dear" in api.llm.requests[2][-1]["content"]
     assert (waiting["session_id"], "It waits." in err) == ("a/b", True)
     assert (wrong[0], "refused the token" in wrong[2]) == (2, True)
+
+
+async def test_a_pipe_may_carry_utf_16():
+    async with serving(lambda messages: f"<{messages[-1]['content']}>") as api:
+        url, token = ("--url", api.server.url), {"AGL_TOKEN": api.server.token}
+        code, out, err = await piped(api, "One\r\nTwo é\r\n", *url, encoding="utf-16", **token)
+
+    assert (code, out) == (0, "<One>\n<Two é>\n"), err
 
 
 def test_what_a_model_or_a_tool_wrote_stays_text(monkeypatch):

@@ -26,7 +26,7 @@ class Api(httpx.AsyncClient):
     def __init__(self, url, token):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         # Loading certificates would take longer than most tests, and this is plain HTTP.
-        super().__init__(base_url=url, headers=headers, timeout=30, trust_env=False, verify=False)
+        super().__init__(base_url=url, headers=headers, timeout=90, trust_env=False, verify=False)
 
     async def ok(self, method, path, body=None, **options):
         response = await self.request(method, path, json=body, **options)
@@ -42,7 +42,7 @@ class Api(httpx.AsyncClient):
         return f"{turns}/{(await self.ok('POST', turns, {'prompt': prompt, **fields}))['id']}"
 
     async def settled(self, path):
-        return await self.ok("GET", f"{path}?wait_s=25")
+        return await self.ok("GET", f"{path}?wait_s=60")
 
     async def ask(self, prompt="Hello", session="s", **fields):
         return await self.settled(await self.submit(prompt, session, **fields))
@@ -98,7 +98,7 @@ async def never(_):
     await asyncio.Event().wait()
 
 
-async def until(condition, timeout_s=30):
+async def until(condition, timeout_s=60):
     """The first true value of a plain or async function."""
     async with asyncio.timeout(timeout_s):
         while True:

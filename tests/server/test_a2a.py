@@ -154,11 +154,39 @@ async def test_a_client_of_version_0_3_is_served_and_a_full_queue_is_a_429(monke
     call = {"jsonrpc": "2.0", "id": 1, "method": "message/send", "params": {"message": message}}
     async with serving() as api:
         task = (await api.ok("POST", "/a2a", call))["result"]
-        garbled = await api.ok("POST", "/a2a", content=b"{")
+        unknown = await api.ok(
+            "POST", "/a2a", call | {"method": "tasks/get", "params": {"id": "x"}}
+        )
         monkeypatch.setattr(turns, "MAX_WAITING", 0)
         full = await api.post("/a2a", json=call)
 
     assert task["status"]["state"] == "completed"
     assert task["artifacts"][0]["parts"][0]["text"] == "Done."
-    assert garbled["error"]["code"] == -32700
+    assert unknown["error"]["code"] == -32001  # its clients read an error only from a 200
     assert (full.status_code, full.headers["Retry-After"]) == (429, "5")
+
+
+async def test_a_bad_call_gets_a_4xx_with_the_protocols_error():
+    def call(method, params, call_id="1"):
+        return f'{{"jsonrpc": "2.0", "id": {call_id}, "method": "{method}", "params": {params}}}'
+
+    def sending(part):
+        return call("SendMessage", f'{{"message": {{"messageId": "m", "parts": [{part}]}}}}')
+
+    async with serving() as api:
+        api.headers["A2A-Version"] = "1.0"
+        for body, status, code, cause in [
+            ("{", 400, -32700, "not valid JSON"),
+            ("", 400, -32700, "not valid JSON"),
+            (sending('{"data": %s}' % ("[" * 40 + "]" * 40)), 400, -32700, "nested"),
+            ("7", 400, -32600, "an object"),
+            (call("Nope", "{}"), 404, -32601, "not found"),
+            (call("GetTask", '{"id": 7}'), 400, -32602, "id field"),
+            (sending('{"data": 1e999}'), 400, -32602, "too large"),
+            (call("GetTask", '{"id": "x"}', r'"\ud83d"'), 404, -32001, "no turn 'x'"),
+            (call("SubscribeToTask", '{"id": "x"}'), 404, -32001, "no turn 'x'"),
+        ]:
+            response = await api.post("/a2a", content=body)
+            assert response.status_code == status, response.text
+            assert response.json()["error"]["code"] == code and cause in response.text
+        assert await api.items("/api/runs") == []

@@ -66,7 +66,8 @@ async def test_foreign_hosts_and_origins_are_refused_even_with_the_token():
 def test_a_server_for_other_machines_answers_to_any_address_but_only_to_listed_names(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("AGL_ALLOWED_HOSTS", "one.example, two.example")
+    monkeypatch.setenv("AGL_ALLOW_HOST", "one.example, two.example")
+    monkeypatch.setenv("AGL_ALLOWED_HOSTS", "three.example, *.example")  # what tools may fetch
     access = Access(tmp_path, "0.0.0.0", None, ())
 
     def refusal(host):

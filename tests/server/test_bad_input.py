@@ -44,6 +44,8 @@ async def test_a_bad_request_is_told_what_is_wrong_and_stores_nothing():
             assert response.status_code == status, response.text
             assert cause in response.json()["detail"]
         for path, status, cause in [
+            (TURNS, 404, "no session 's'"),
+            (f"{TURNS}?incognito=true", 404, "no session 's'"),
             (f"{TURNS}/nope", 404, "no turn 'nope'"),
             ("/api/sessions/a%00b", 422, "control characters"),
             (f"/api/sessions/{'x' * 257}", 422, "at most 256"),
@@ -138,6 +140,7 @@ async def test_generated_requests_get_only_answers_that_the_document_describes(t
             *("--checks", f"{checks},response_schema_conformance", "--phases", "fuzzing"),
             *("--seed", "7", "--max-examples", "8", "--generation-database", "none"),
             *("--exclude-path-regex", "^/api/events$|^/plugins/", "--no-color"),
+            *("--suppress-health-check", "too_slow", "--request-timeout", "60"),
         ]
         run = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
 

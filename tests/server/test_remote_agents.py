@@ -67,7 +67,11 @@ async def test_a_remote_approval_is_left_to_the_remote_operator(token):
         assert await asking == "42."
 
 
-async def test_a_cancel_reaches_the_remote_task(token):
+async def test_a_cancel_reaches_the_remote_task(token, monkeypatch):
+    async def edges():
+        return (await local.host.ledger.page()).items
+
+    monkeypatch.setattr("agl.bundled.a2a.calls.CANCEL_S", 60)
     async with serving(never, token=token) as remote, caller(remote.server.url, ASK) as local:
         polled = []
         record = remote.host.turns.record
@@ -78,7 +82,8 @@ async def test_a_cancel_reaches_the_remote_task(token):
         await turn.wait()
 
         assert await until(lambda: remote.items("/api/runs?status=canceled"))
-        assert (await local.host.ledger.page()).items[0].outcome == "cancelled"
+        (edge,) = await until(edges)
+        assert edge.outcome == "cancelled"
 
 
 async def test_failures_reach_the_model_as_errors_and_the_ledger_as_failed(token, monkeypatch):

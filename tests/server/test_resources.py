@@ -107,7 +107,9 @@ async def test_background_jobs_report_are_cancelled_and_reach_the_ledger():
         await until(lambda: api.items("/api/background?session=s&status=canceled"))
 
         assert (await api.ok("GET", f"/api/background/{quick['id']}"))["report"] == "All clear."
-        assert [e["task_id"] for e in await api.items("/api/ledger?outcome=ok")] == [quick["id"]]
+        await until(lambda: api.items("/api/ledger?outcome=cancelled"))
+        passed = await until(lambda: api.items("/api/ledger?outcome=ok"))
+        assert [edge["task_id"] for edge in passed] == [quick["id"]]
         (total,) = await api.items("/api/ledger/totals")
     assert (total["to_name"], total["edges"]) == ("scout", 2)
 

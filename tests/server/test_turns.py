@@ -29,6 +29,7 @@ async def test_a_stream_resumes_from_any_message_and_then_tells_the_reader_to_st
             rest = await api.streamed(path, headers={"Last-Event-ID": event["id"]})
             assert text_of(events[:cut] + rest) == "It is forty-two, they say."
             assert rest[-1] == events[-1]
+        unset = await api.streamed(path, headers={"Last-Event-ID": ""})
         again = await api.get(f"{path}/stream", params={"after": events[-1]["id"]})
         stored = await api.items(f"{path}/events")
         first_page = await api.ok("GET", f"{path}/events?limit=2")
@@ -37,7 +38,7 @@ async def test_a_stream_resumes_from_any_message_and_then_tells_the_reader_to_st
     assert [e["data"]["result"] for e in events if e["kind"] == "tool"] == ["42"]
     assert (events[-1]["kind"], events[-1]["data"]["status"]) == ("end", "pass")
     assert again.status_code == 204
-    assert text_of(stored) == "It is forty-two, they say."
+    assert text_of(stored) == text_of(unset) == "It is forty-two, they say."
     assert first_page["items"] + second_page == stored
 
 

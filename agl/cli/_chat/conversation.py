@@ -118,11 +118,7 @@ class Conversation:
                         self._failed = True
 
     async def _approvals(self, turn: Record, calls: list[Record]) -> None:
-        for _ in range(40):  # the event comes just before the status, unless it is an old one
-            if (turn := await self._link.turn(turn))["status"] != "running":
-                break
-            await asyncio.sleep(0.05)
-        asked = {call["id"] for call in calls}
+        turn, asked = await self._link.turn(turn), {call["id"] for call in calls}
         for call in (call for call in turn["pending"] if call["id"] in asked):
             try:
                 await self._decide(turn, call)

@@ -1,6 +1,7 @@
 """What the user types: with editing, history and completion in a terminal, else line by line."""
 
 import asyncio
+import codecs
 import contextlib
 import io
 import sys
@@ -36,10 +37,17 @@ class Piped:
     def __init__(self) -> None:
         # Unbuffered, since a thread that waits inside a buffer's lock would abort the exit.
         self._input = io.FileIO(sys.stdin.fileno(), closefd=False)
+        self._read_ahead = io.StringIO()
 
     async def message(self, label: str, *, private: bool) -> str:
+        if text := self._read_ahead.readline():
+            return text
         if not (line := await in_thread(self._input.readline)):
             raise EOFError
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            # Its line ends are not single bytes, so it is decoded whole.
+            self._read_ahead = io.StringIO(decode(line + await in_thread(self._input.readall)))
+            return self._read_ahead.readline()
         try:
             return decode(line)
         except UnicodeError:

@@ -13,7 +13,7 @@ from yarl import URL
 
 from agl._base import jsonio
 from agl.errors import AglError
-from agl.host import Host, TurnEvent
+from agl.host import Host, NotFound, TurnEvent
 from agl.llms import sse
 
 Record = dict[str, Any]  # a turn or a session, with the API's names
@@ -107,7 +107,10 @@ class OverHttp:
 
     async def turns(self, session: str, incognito: bool) -> list[Record]:
         path = f"{_turns_of(session)}?limit={RECENT}&incognito={int(incognito)}"
-        return list((await self._call("GET", path))["items"])
+        try:
+            return list((await self._call("GET", path))["items"])
+        except NotFound:  # a session begins with its first turn
+            return []
 
     async def paused(self) -> list[Record]:
         return list((await self._call("GET", "/api/approvals"))["items"])
@@ -169,10 +172,13 @@ class OverHttp:
                 if response.status in (502, 503, 504):
                     raise Unreachable(f"The server at {url} cannot take work now. Try again.")
                 if response.status >= 300:
-                    raise AglError(str(jsonio.decode(await response.read())["detail"]))
+                    detail = str(jsonio.decode(await response.read())["detail"])
+                    raise (NotFound if response.status == 404 else AglError)(detail)
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unreachable(f"Cannot reach the server at {url}: {error}.") from None
+        except AglError:
+            raise
         except (ValueError, LookupError, TypeError):
             raise AglError(f"{url} does not answer as an agl server does.") from None
 

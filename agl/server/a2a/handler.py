@@ -11,29 +11,51 @@ from typing import Any, NoReturn
 
 from a2a import types
 from a2a.server.context import ServerCallContext
+from a2a.server.jsonrpc_models import JSONParseError
 from a2a.server.request_handlers.request_handler import RequestHandler
+from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
+from agl._base import jsonio
 from agl.errors import AglError, ConfigError
 from agl.host import Conflict, Host, NotFound, QueueFull, Turn
 from agl.server.a2a import tasks
 from agl.server.problems import UNAVAILABLE
+from agl.server.routes.common import JsonRequest
 
 PAGE_SIZE = 50
+_REFUSALS = {  # by JSON-RPC code, the status that A2A's own REST binding has
+    errors.JSON_RPC_ERROR_CODE_MAP[kind]: mapping.http_code
+    for kind, mapping in errors.A2A_REST_ERROR_MAPPING.items()
+    if mapping.http_code < 500
+}
 
 
 async def answer(host: Host, request: Request) -> Response:
-    """The SDK answers every error with 200. Those worth a retry become a 429 or a 503 instead."""
-    await request.body()
-    handler = _Handler(host)
+    """The SDK sends every error as a 200. A refusal gets a 4xx here, and an outage a 503."""
+    request, handler = JsonRequest(request.scope, request.receive), _Handler(host)
+    await request.body()  # one that is too large is refused as on any route
+    try:
+        call = await request.json()
+    except HTTPException as error:
+        return JSONResponse(build_error_response(None, JSONParseError(message=error.detail)), 400)
     response = await JsonRpcDispatcher(handler, enable_v0_3_compat=True).handle_requests(request)
     if handler.try_later:
         raise handler.try_later
+    if isinstance(response, JSONResponse) and not _is_of_version_0_3(call):
+        code = jsonio.decode(bytes(response.body)).get("error", {}).get("code")
+        response.status_code = _REFUSALS.get(code, 200)
     return response
+
+
+def _is_of_version_0_3(call: Any) -> bool:
+    """Its methods are like `tasks/get`, and its clients read an error only from a 200."""
+    return isinstance(call, dict) and "/" in str(call.get("method"))
 
 
 class _Handler(RequestHandler):

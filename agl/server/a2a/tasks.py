@@ -1,6 +1,5 @@
 """A turn as A2A's task, and A2A's message as a prompt or a decision."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator
 from typing import Any
@@ -75,12 +74,9 @@ async def updates(
 
 
 async def _pause(host: Host, turn: Turn, event: TurnEvent) -> TurnRecord | None:
-    """The turn, if the pause that `event` tells of lasts. The event is stored before the status."""
-    while (record := await host.turns.record(turn.id)).attempts == event.attempt:
-        if record.status != "running":
-            return record if record.status == "paused" else None
-        await asyncio.sleep(0.02)
-    return None
+    """The turn, if the pause that `event` tells of lasts."""
+    record = await host.turns.record(turn.id)
+    return record if (record.status, record.attempts) == ("paused", event.attempt) else None
 
 
 def prompt_of(message: types.Message) -> str:
@@ -90,7 +86,7 @@ def prompt_of(message: types.Message) -> str:
         if part.HasField("text"):
             pieces.append(part.text)
         elif part.HasField("data"):
-            pieces.append(jsonio.encode(_plain(MessageToDict(part.data))).decode())
+            pieces.append(jsonio.encode(_plain(_data_of(part))).decode())
         else:
             raise ContentTypeNotSupportedError("Send text and data parts. Files are not taken.")
     return "\n\n".join(pieces)
@@ -98,7 +94,7 @@ def prompt_of(message: types.Message) -> str:
 
 def decisions_of(message: types.Message) -> list[dict[str, Any]]:
     """Only data decides, so that a model's "yes, go on" never passes for an approval."""
-    found = [MessageToDict(part.data) for part in message.parts if part.HasField("data")]
+    found = [_data_of(part) for part in message.parts if part.HasField("data")]
     kinds = {"call_id": str, "approve": bool, "reason": str}
     decisions = [{"reason": "", **entry} if isinstance(entry, dict) else {} for entry in found]
     if not decisions or any({k: type(v) for k, v in d.items()} != kinds for d in decisions):
@@ -139,6 +135,13 @@ def _message(turn: TurnRecord, name: str, role: types.Role, *parts: types.Part) 
 
 def _answer(text: str) -> types.Artifact:
     return types.Artifact(artifact_id="answer", name="answer", parts=[types.Part(text=text)])
+
+
+def _data_of(part: types.Part) -> Any:
+    try:
+        return MessageToDict(part.data)
+    except ValueError:
+        raise InvalidParamsError("A number in a data part is too large.") from None
 
 
 def _plain(value: Any) -> Any:

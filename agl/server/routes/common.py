@@ -135,12 +135,12 @@ class _JsonRoute(APIRoute):
             # `curl -d` labels its JSON as a form. The gate already keeps other sites' forms out.
             others = [pair for pair in request.scope["headers"] if pair[0] != b"content-type"]
             request.scope["headers"] = [*others, (b"content-type", b"application/json")]
-            return await handle(_JsonRequest(request.scope, request.receive))
+            return await handle(JsonRequest(request.scope, request.receive))
 
         return handle_json
 
 
-class _JsonRequest(Request):
+class JsonRequest(Request):
     async def json(self) -> Any:
         body = await self.body()
         try:

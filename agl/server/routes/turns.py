@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from typing import Annotated, Any, Literal
 
 from fastapi import Header, Query, Response
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from agl.host import Host, NotFound
 from agl.host import Turn as LiveTurn
@@ -159,7 +159,10 @@ async def list_turns(
     host: Hosted, session: InPath, window: Paging, incognito: Incognito = False
 ) -> Page[Turn]:
     """The newest come first."""
-    return await window.of_host(Turn, host.turns.page, session_id=session, incognito=incognito)
+    page = await window.of_host(Turn, host.turns.page, session_id=session, incognito=incognito)
+    if not page.items:  # asked only now, since a background job has a turn but no session
+        await get_session(host, session)
+    return page
 
 
 @router.get("/{session}/turns/{id}")
@@ -193,7 +196,11 @@ async def stream_turn(
     session: InPath,
     id: InPath,
     after: Annotated[int, Query(ge=0, lt=2**53, description="The last `seq` seen.")] = 0,
-    last_event_id: Annotated[int, Header(ge=0, lt=2**53, description="The same.")] = 0,
+    last_event_id: Annotated[
+        int,
+        Header(ge=0, lt=2**53, description="The same. An empty one counts as none."),
+        BeforeValidator(lambda given: given or 0),
+    ] = 0,
 ) -> Response:
     """Each message is an Event, with its `seq` as the id. The last has the kind `end`."""
     turn, after = await _turn(host, session, id), last_event_id or after

@@ -123,21 +123,30 @@ def test_a_long_chat_is_paged_and_can_be_renamed_and_deleted(page, plays, served
 
 
 def test_a_page_shows_that_it_loads_and_why_it_failed(page, plays):
-    held = []
-    page.route("**/api/runs", lambda route: held.append(route))
-    with page.expect_request("**/api/runs"):
-        page.keyboard.press("Escape")
-        page.keyboard.type("gr")
+    held, main = [], page.locator("main")
+    page.route("**/api/events?*", lambda route: route.abort())  # so that no notice loads it anew
+    page.reload()
+    expect(page.get_by_label("Message")).to_be_focused()
+    page.route("**/api/runs", lambda route: held.append(route), times=1)
+    page.keyboard.press("Escape")
+    page.keyboard.type("gr")
 
-    expect(page.locator("main").get_by_role("status", name="Loading")).to_be_visible()
+    while not held:
+        page.wait_for_timeout(20)
+    expect(main.get_by_role("status", name="Loading")).to_be_visible()
     held[0].fulfill(status=503, json={"detail": "The store is down."})
-    page.route(
-        "**/api/runs", lambda r: r.fulfill(status=503, json={"detail": "The store is down."})
-    )
-    expect(page.locator("main").get_by_role("alert")).to_contain_text("The store is down.")
-    page.unroute_all(behavior="ignoreErrors")
+    expect(main.get_by_role("alert")).to_contain_text("The store is down.")
     page.get_by_role("button", name="Try again").press("Enter")
-    expect(page.locator("main").get_by_role("alert")).to_be_hidden()
+    expect(main.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_chat_that_does_not_exist_yet_can_be_begun(page, plays, served):
+    page.goto(f"{served.url}/#/chat/unheard-of")
+    page.reload()
+
+    expect(page.get_by_text("What shall we work on?")).to_be_visible()
+    say(page, "Anyone?")
+    expect(last_turn(page)).to_contain_text("You said: Anyone?")
 
 
 def test_every_page_fits_a_phone_and_the_theme_is_remembered(page, plays, served):

@@ -77,7 +77,7 @@ class Chat {
     if (this.isNew) return;
     try {
       const [turns, jobs, gates, session, goals] = await Promise.all([
-        getPages(`${this.address}/turns`, { limit: TURNS_A_PAGE, incognito: this.incognito }, this.#pages),
+        getPages(`${this.address}/turns`, { limit: TURNS_A_PAGE, incognito: this.incognito }, this.#pages).catch(orNull),
         get("/api/background", { session: this.id }),
         waitingGates(this.host).catch(() => []),
         get(this.address).catch(orNull),
@@ -88,7 +88,7 @@ class Chat {
       this.actions.hidden = !session;
       this.setTitle(this.id === "system:activity" ? "Activity" : session?.title);
       arrange(this.goal, this.#goals(goals.items.filter((goal) => goal.session_id === this.id && goal.status === "active")));
-      this.#draw(turns, jobs.items, gates.filter(({ run }) => run.session_id === this.id));
+      this.#draw(turns ?? { items: [] }, jobs.items, gates.filter(({ run }) => run.session_id === this.id));
     } catch (error) {
       if (this.#views.size === 0) arrange(this.log, [failure(error, this.refresh)]);
     }
