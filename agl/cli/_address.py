@@ -6,6 +6,7 @@ port may be someone else's by now, who must not be sent the token.
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,14 +14,18 @@ from agl._base import jsonio, system
 
 NOTE = "server.json"
 LOCK = "server.lock"
+# Two bytes of that file. To test the first is to hold it, so testers take turns by the second.
+_SERVING, _TESTING = 0, 1
+_PATIENCE_S = 10
 
 
 @contextlib.contextmanager
 def announced(home: Path, url: str) -> Iterator[None]:
     """Where a cluster's servers share a home, the first one's note stands."""
-    with _lock(home) as ours:
-        if ours:
-            (home / NOTE).write_bytes(jsonio.encode({"v": 1, "url": url, "pid": os.getpid()}))
+    with _lock_file(home) as lock:
+        with _in_turn(lock):
+            if ours := system.try_lock(lock, _SERVING):
+                (home / NOTE).write_bytes(jsonio.encode({"v": 1, "url": url, "pid": os.getpid()}))
         try:
             yield
         finally:
@@ -31,16 +36,31 @@ def announced(home: Path, url: str) -> Iterator[None]:
 def running_at(home: Path) -> str | None:
     """The address of the server that runs on this home, if one does."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        url = str(jsonio.decode((home / NOTE).read_bytes())["url"])
-        with _lock(home) as free:
-            return None if free else url
+        if (home / NOTE).exists():  # else no lock file is made, in what may be no home
+            with _lock_file(home) as lock, _in_turn(lock):
+                url = str(jsonio.decode((home / NOTE).read_bytes())["url"])
+                if not system.try_lock(lock, _SERVING):
+                    return url
+                system.unlock(lock, _SERVING)
     return None
 
 
 @contextlib.contextmanager
-def _lock(home: Path) -> Iterator[bool]:
-    descriptor = system.open_lock_file(home / LOCK)
+def _lock_file(home: Path) -> Iterator[int]:
+    lock = system.open_lock_file(home / LOCK)
     try:
-        yield system.try_lock(descriptor, 0)
+        yield lock
     finally:
-        os.close(descriptor)
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def _in_turn(lock: int) -> Iterator[None]:
+    deadline = time.monotonic() + _PATIENCE_S  # a process may be suspended in its turn
+    while not (held := system.try_lock(lock, _TESTING)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    try:
+        yield
+    finally:
+        if held:
+            system.unlock(lock, _TESTING)

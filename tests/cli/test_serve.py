@@ -6,7 +6,10 @@ import json
 import logging
 import signal
 import socket
+import subprocess
+import sys
 import threading
+import time
 import warnings
 
 import httpx
@@ -14,7 +17,7 @@ import pytest
 
 from agl._base import secrets
 from agl.cli import _logs, main
-from agl.cli._address import running_at
+from agl.cli._address import NOTE, announced, running_at
 from agl.testing import Raw, ScriptedServer, tool_call
 from tests.server.aids import never, serve_process, text_of, until
 
@@ -124,3 +127,24 @@ def test_no_text_can_forge_a_log_line_or_put_a_key_in_one(log_format, capsys):
     (line,) = capsys.readouterr().err.splitlines()
     assert key not in line and "\x1b" not in line
     assert "Sent [key]" in (json.loads(line)["message"] if log_format == "json" else line)
+
+
+def test_a_client_that_looks_for_a_server_never_keeps_one_from_being_found(tmp_path):
+    looking = (
+        "import pathlib, sys; from agl.cli._address import running_at; print(flush=True)\n"
+        "while True: print('stale', flush=True) if running_at(pathlib.Path()) == 'dead' else None"
+    )
+    unannounced = 0
+    with subprocess.Popen([sys.executable, "-c", looking], stdout=subprocess.PIPE) as client:
+        try:
+            client.stdout.readline()
+            for _ in range(300):
+                (tmp_path / NOTE).write_text('{"v": 1, "url": "dead"}')  # as after a kill -9
+                time.sleep(0.001)
+                with announced(tmp_path, "alive"):
+                    unannounced += "alive" not in (tmp_path / NOTE).read_text()
+        finally:
+            client.kill()
+        misled = client.stdout.read().count(b"stale")
+
+    assert (unannounced, misled) == (0, 0)
