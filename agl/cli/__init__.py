@@ -8,7 +8,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 
 import agl
@@ -44,9 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model may write what the locale cannot
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if name not in _COMMANDS:
-            hint = text.nearest(name, _COMMANDS) or " See agl --help."
-            raise agl.ConfigError(f"There is no command {name!r}.{hint}")
+        _check_command("agl", name, _COMMANDS)
         return _dispatch(name, rest)
     except agl.AglError as error:
         print(f"agl: {text.printable(secrets.scrub(str(error)))}", file=sys.stderr)
@@ -63,12 +61,27 @@ def _help() -> str:
     return f"Usage: agl COMMAND [ARGS]\n\n{lines}\nagl COMMAND --help says more about each."
 
 
+def _check_command(program: str, name: str, known: Collection[str]) -> None:
+    from agl._base.text import nearest
+
+    if name not in known:
+        hint = nearest(name, known) or f" See {program} --help."
+        raise agl.ConfigError(f"There is no command {name!r}.{hint}")
+
+
 def _dispatch(name: str, arguments: list[str]) -> int:
     import cyclopts
 
+    command = import_module(f"agl.cli.{name}").command
+    if isinstance(command, cyclopts.App) and arguments and not arguments[0].startswith("-"):
+        _check_command(f"agl {name}", arguments[0], list(command))
     app = cyclopts.App(name="agl", version_flags=[], result_action="return_value")
-    app.command(import_module(f"agl.cli.{name}").command, name=name)
+    app.command(command, name=name)
     try:
         return int(app([name, *arguments], exit_on_error=False, print_error=False) or 0)
     except cyclopts.CycloptsError as error:
         raise agl.ConfigError(f"{error} See agl {name} --help.") from None
+    except RuntimeError as error:
+        if "determine home directory" not in str(error):  # pathlib has no class for it
+            raise
+        raise agl.ConfigError("A path begins with ~, but names no user. Begin it with ./") from None

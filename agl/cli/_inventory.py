@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from agl._base import secrets, settings
 from agl._base.text import one_line
 from agl.errors import ConfigError
+from agl.host.config import FILE, Config, read_toml
 from agl.llms import LLM
 from agl.llms.endpoint import ROLES
 from agl.llms.purse import dollars
@@ -19,7 +21,8 @@ _VENDOR_KEYS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
 _VENDOR_URLS = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT")
 _PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
 _CORE = (
-    *("AGL_API", "AGL_API_KEY", "AGL_BASE_URL", "AGL_BUDGET_USD", "AGL_WORKSPACE"),
+    *("AGL_API", "AGL_API_KEY", "AGL_BASE_URL", "AGL_BUDGET_USD"),
+    *("AGL_DATABASE_URL", "AGL_WORKSPACE"),
     *(variable for variable, _ in ROLES.values()),
 )
 
@@ -45,23 +48,45 @@ def in_force() -> list[Setting]:
     return found
 
 
-def resolved(llm: LLM, role: str, *, model_given: bool, api_given: bool) -> list[Setting]:
-    """What the settings come to."""
+def of_host(home: Path, config: Config) -> list[Setting]:
+    """What its `agl.toml` sets, but for the tables of subagents, MCP servers and plugins."""
+    path, found = home / FILE, []
+    for name, written in (read_toml(path) if path.exists() else {}).items():
+        if not is_dataclass(table := getattr(config, name)):
+            continue
+        for key in (key for key in fields(table) if key.name in written):
+            value = getattr(table, key.name)
+            value = list(value) if isinstance(value, tuple) else value
+            source = path if value == written[key.name] else f"a variable, which overrides {path}"
+            shown = _shown("", str(value)) if key.repr else _hidden(str(value))
+            found.append(Setting(f"{name}.{key.name}", shown, str(source)))
+    return found
+
+
+def resolved(llm: LLM, role: str, flags: Collection[str], given: list[Setting]) -> list[Setting]:
+    """What the settings come to. Each source is a flag, else a variable, else a host's key."""
+
+    def source(flag: str, variable: str | None, key: str) -> str | None:
+        in_file = any(row.name == key for row in given)
+        return flag if flag in flags else variable or (key if in_file else None)
+
     endpoint, name = llm._endpoint, llm._arguments["model"]
     chosen_by = [v for v in (ROLES[role][0], "AGL_MODEL") if settings.get(v) == name]
     implied = "the model's prefix" if name.startswith("anthropic:") else None
-    api_source = implied or _first_set("AGL_API") or "default for this server"
+    api_source = source("--api", implied or _first_set("AGL_API"), "model.api")
+    model_source = source("--model", next(iter(chosen_by), None), "model.name")
     shown = "local: (the embedded default)" if name == "local:" else name
     rows = [
-        Setting("model", shown, "--model" if model_given else next(iter(chosen_by), "default")),
-        Setting("api", llm.api, "--api" if api_given else api_source),
+        Setting("model", shown, model_source or "default"),
+        Setting("api", llm.api, api_source or "default for this server"),
     ]
     if endpoint.embedded:
         return [*rows, Setting("url", "embedded", "it runs on this machine, with no key")]
     key_source = _first_set("AGL_API_KEY", endpoint.key_variable or "")
+    url_source = source("", _first_set("AGL_BASE_URL"), "model.api_base")
     return [
         *rows,
-        Setting("url", _shown("", endpoint.url), _first_set("AGL_BASE_URL") or "default"),
+        Setting("url", _shown("", endpoint.url), url_source or "default"),
         Setting("key", "set" if endpoint.key else "none", key_source or ""),
     ]
 
@@ -89,7 +114,11 @@ def _first_set(*names: str) -> str | None:
 
 def _shown(name: str, value: str) -> str:
     if secrets.is_secret_name(name) or re.search("KEY|SECRET|TOKEN|PASS", name):
-        secrets.remember(value)
-        return f"(hidden, {len(value)} characters)"
+        return _hidden(value)
     value = re.sub(r"(^|://)[^/]*@", r"\1***@", value) if re.search(":.*@", value) else value
     return one_line(re.sub(r"([?&](?!api-version=)[^=&]+=)[^&]*", r"\1***", value), 200)
+
+
+def _hidden(secret: str) -> str:
+    secrets.remember(secret)
+    return f"(hidden, {len(secret)} characters)"

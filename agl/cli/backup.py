@@ -6,12 +6,10 @@ import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from agl._base.text import printable
+from agl._base.text import counted, printable
 from agl.cli import _archive
+from agl.cli._options import Flag
 from agl.errors import ConfigError
 from agl.host.config import load_config
 from agl.host.home import MARKER, find_home
@@ -22,7 +20,7 @@ def command(
     /,
     *,
     home: Path | None = None,
-    force: Annotated[bool, Parameter(negative="")] = False,
+    force: Flag = False,
 ) -> None:
     """Save a host's settings, plugins, sessions and knowledge to one file, even while it runs.
 
@@ -54,7 +52,8 @@ def command(
         raise ConfigError(f"No backup was made: {where}: {error.strerror}.") from error
     for note in (*notes, *_kept_elsewhere(home)):
         print(printable(note), file=sys.stderr)
-    print(printable(f"Wrote {target} ({count:,} files, {target.stat().st_size / 1e3:,.0f} kB)."))
+    size_kb = target.stat().st_size / 1e3
+    print(printable(f"Wrote {target} ({counted(count, 'file')}, {size_kb:,.0f} kB)."))
 
 
 def _kept_elsewhere(home: Path) -> list[str]:

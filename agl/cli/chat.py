@@ -16,6 +16,7 @@ from agl.cli._chat.conversation import Conversation
 from agl.cli._chat.keyboard import Piped, Terminal
 from agl.cli._chat.links import InProcess, Link, OverHttp
 from agl.cli._logs import start_logging
+from agl.cli._options import Flag
 from agl.errors import ConfigError
 from agl.host import Host
 from agl.host.home import find_home
@@ -26,9 +27,9 @@ HISTORY = "chat-history"
 async def command(
     *,
     session: Annotated[str | None, Parameter(name=["--session", "-s"])] = None,
-    latest: Annotated[bool, Parameter(name=["--continue", "-c"], negative="")] = False,
+    latest: Annotated[Flag, Parameter(name=["--continue", "-c"])] = False,
     model: str | None = None,
-    incognito: Annotated[bool, Parameter(negative="")] = False,
+    incognito: Flag = False,
     home: Path | None = None,
     url: str | None = None,
 ) -> int:

@@ -2,22 +2,25 @@
 
 import dataclasses
 import platform
+import shlex
 import sys
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Literal
 
-from cyclopts import Parameter
 from rich.console import Console
 from rich.text import Text
 
 import agl
-from agl._base import extras, jsonio, secrets
+from agl._base import checks, extras, jsonio, secrets
 from agl._base.text import printable
 from agl.cli._checkup import Finding, checkup
-from agl.cli._inventory import advice, in_force, resolved
+from agl.cli._inventory import advice, in_force, of_host, resolved
+from agl.cli._options import AsJson, Flag
 from agl.errors import ConfigError
+from agl.host.config import FILE, ModelSettings, load_config
+from agl.host.home import find_home
 from agl.llms import LLM
 
-Flag = Annotated[bool, Parameter(negative="")]
 _EXTRAS = {
     "local": ("xllamacpp", "huggingface_hub"),
     "mcp": ("mcp",),
@@ -34,9 +37,10 @@ async def command(
     model: str | None = None,
     role: Literal["worker", "judge", "smart"] = "worker",
     api: Literal["chat", "responses", "anthropic"] | None = None,
+    home: Path | None = None,
     timeout: float = 120,
     offline: Flag = False,
-    as_json: Annotated[bool, Parameter(name="--json", negative="")] = False,
+    as_json: AsJson = False,
 ) -> int:
     """Show the settings in force and their sources, then try the model with a few short requests.
 
@@ -46,12 +50,16 @@ async def command(
         model: The model to try. By default, the one that is set for the role.
         role: Whose model to try.
         api: The API to speak. By default, AGL_API, or the one that the URL implies.
+        home: A host's folder. Its agl.toml is read too, and its model is the one to try.
         timeout: Seconds to wait for each reply.
         offline: Show the settings, and send nothing.
         as_json: Print one JSON object.
     """
-    if not timeout > 0:
-        raise ConfigError(f"--timeout is a number of seconds above 0, not {timeout:g}.")
+    checks.time_limit("--timeout", timeout)
+    if home and role != "worker":
+        raise ConfigError("A host has one main model. Leave out --role, or name one with --model.")
+    if home and not (home := find_home(home)).is_dir():
+        raise ConfigError(f"There is no folder {home}. Give --home the one that agl serve has.")
     out = Console(quiet=as_json, soft_wrap=True)
     installed = [extra for extra, modules in _EXTRAS.items() if extras.installed(*modules)]
     about = f"agl {agl.__version__}, Python {platform.python_version()} on {sys.platform}"
@@ -59,9 +67,25 @@ async def command(
 
     given, used, llm = in_force(), [], None
     findings = [Finding("settings", "warn", *note) for note in advice(given)]
+    if not home and (unread := find_home(None) / FILE).is_file():
+        cure = f"To check the host's: agl doctor --home {shlex.quote(str(unread.parent))}"
+        findings.append(Finding("settings", "skip", f"{unread} applies only to its host.", cure))
     try:
-        llm = LLM(model, role=role, api=api, timeout=timeout, max_retries=1)
-        used = resolved(llm, role, model_given=bool(model), api_given=bool(api))
+        own = ModelSettings()
+        if home:
+            config = load_config(home)
+            own, given = config.model, given + of_host(home, config)
+        llm = LLM(
+            model or own.name or None,
+            role=role,
+            base_url=own.api_base or None,
+            api=api or own.api or None,
+            price=own.price,
+            timeout=timeout,
+            max_retries=1,
+        )
+        flags = [flag for flag, value in (("--model", model), ("--api", api)) if value]
+        used = resolved(llm, role, flags, given)
     except ConfigError as error:
         findings.append(Finding("settings", "fail", str(error)))
     for heading, rows in (("Settings", given), ("Model", used)):

@@ -15,7 +15,8 @@ from rich import progress
 from rich.console import Console
 
 from agl._base import secrets
-from agl._base.text import nearest, one_line, printable
+from agl._base.text import counted, nearest, one_line, printable
+from agl.cli._options import AsJson
 from agl.errors import ConfigError, describe
 from agl.evals import Report, Trial, compare, figures, read_cases
 from agl.evals.entrants import digest, model_named
@@ -40,7 +41,7 @@ def command(
     price: Many = None,
     journal: str | None = None,
     min_pass: str | None = None,
-    as_json: Annotated[bool, Parameter(name="--json", negative="")] = False,
+    as_json: AsJson = False,
     html: Path | None = None,
     csv: Path | None = None,
 ) -> int:
@@ -220,7 +221,7 @@ def _show(report: Report) -> None:
         print(start + "".join(map(str.rjust, cells, widths)))
     resumed = sum(trial.resumed for trial in report.trials)
     reused = f" ({resumed:,} from the journal)" if resumed else ""
-    trials, spent = figures.count(len(report.trials), "trial"), figures.money(report.cost_usd)
+    trials, spent = counted(len(report.trials), "trial"), figures.money(report.cost_usd)
     print(f"\n{trials}{reused}; spent in all: {spent}.")
     failures = list({(t.model, t.case): t for t in report.trials if not t.passed}.values())
     for trial in failures[:_MAX_FAILURES_SHOWN]:

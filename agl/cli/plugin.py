@@ -1,12 +1,15 @@
 """`agl plugin`: manage the host plugins of a home. It runs none of their code."""
 
 import json
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from agl._base.text import aligned, nearest, one_line, printable
+from agl.cli._options import AsJson, Flag
 from agl.errors import ConfigError
 from agl.host import installer
 from agl.host.config import load_config
@@ -14,7 +17,6 @@ from agl.host.home import create_home, find_home
 from agl.host.manifests import PluginInfo, discover, set_enabled
 
 Home = Annotated[Path | None, Parameter(help="The host's home. By default AGL_HOME, else .agl.")]
-Flag = Annotated[bool, Parameter(negative="")]
 
 _RELOAD = "A host that is running sees this when it reloads or restarts."
 
@@ -25,9 +27,7 @@ command = App(
 
 @command.default
 @command.command(name="list")
-def list_plugins(
-    *, home: Home = None, as_json: Annotated[Flag, Parameter(name="--json")] = False
-) -> None:
+def list_plugins(*, home: Home = None, as_json: AsJson = False) -> None:
     """List the plugins that a host in this home would find.
 
     Args:
@@ -50,11 +50,17 @@ def new(plugin_id: str, /, *, home: Home = None, into: Path | None = None) -> No
     Args:
         into: The folder to create it in. By default the home's plugins folder, so that it loads.
     """
+    if plugin_id in sys.stdlib_module_names:
+        raise ConfigError(
+            f"Python has a module {plugin_id!r}, so pytest could not import a plugin of that name. "
+            f"Choose another, such as my-{plugin_id}."
+        )
     if into is None:
         create_home(root := find_home(home))
         into = root / "plugins"
     folder = installer.scaffold(into, plugin_id)
-    print(printable(f"Created {folder}. Its code is in __init__.py; test it with pytest."))
+    test = shlex.join(["pytest", str(folder)])  # by its path, as pytest skips hidden folders
+    print(printable(f"Created {folder}. Its code is in __init__.py. Test it with:\n  {test}"))
 
 
 @command.command

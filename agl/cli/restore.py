@@ -3,13 +3,11 @@
 import tempfile
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
-from agl._base.text import printable
+from agl._base.text import counted, printable
 from agl.cli import _archive
 from agl.cli._address import running_at
+from agl.cli._options import Flag
 from agl.errors import ConfigError
 from agl.host.home import LOCK, MARKER, create_home, find_home, sole_use
 
@@ -19,7 +17,7 @@ def command(
     /,
     *,
     home: Path | None = None,
-    force: Annotated[bool, Parameter(negative="")] = False,
+    force: Flag = False,
 ) -> None:
     """Make a host's home from a file that agl backup wrote.
 
@@ -46,7 +44,7 @@ def command(
     except OSError as error:
         where = error.filename or home
         raise ConfigError(f"Cannot restore into {home}: {where}: {error.strerror}.") from error
-    print(printable(f"Restored {count:,} files into {home}."))
+    print(printable(f"Restored {counted(count, 'file')} into {home}."))
     if kept:
         print(printable(f"What it held before is in {kept}."))
 

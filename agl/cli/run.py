@@ -10,12 +10,12 @@ from cyclopts import Parameter
 
 import agl
 from agl import std_tools
-from agl._base import jsonio, secrets, text
+from agl._base import checks, jsonio, secrets, text
+from agl.cli._options import AsJson, Flag
 from agl.errors import ConfigError
 from agl.runner import error_text
 
 MAX_TASK_BYTES = 10_000_000
-Flag = Annotated[bool, Parameter(negative="")]
 
 
 def command(
@@ -31,7 +31,7 @@ def command(
     max_usd: float | None = None,
     journal: str | None = None,
     run_id: Annotated[str | None, Parameter(name="--id")] = None,
-    as_json: Annotated[bool, Parameter(name="--json", negative="")] = False,
+    as_json: AsJson = False,
     quiet: Flag = False,
 ) -> int:
     """Give an agent one task. Steps go to standard error, and the answer to standard output.
@@ -54,8 +54,7 @@ def command(
     """
     if approval == "defer" and not journal:
         raise ConfigError("--approval defer needs a place to wait in. Add --journal runs.db.")
-    if max_steps < 1:
-        raise ConfigError(f"--max-steps is 1 or more, not {max_steps}.")
+    checks.whole_number("--max-steps", max_steps)
     task = _read_task(task)
     tools: list[Any] = [std_tools.calc, std_tools.read_file]
     tools += [std_tools.list_files, std_tools.search_files]

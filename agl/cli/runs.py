@@ -8,11 +8,13 @@ from typing import Annotated, Any, get_args
 
 from cyclopts import App, Parameter
 
+from agl._base.checks import whole_number
 from agl._base.secrets import scrub
 from agl._base.text import aligned, one_line, printable
+from agl.cli._options import AsJson, Flag
 from agl.errors import ConfigError, JournalError
 from agl.journal import RunInfo
-from agl.journal.journal import existing_journal
+from agl.journal.journal import _no_run, existing_journal
 from agl.journal.story import story
 from agl.run import Status, ToolCall
 
@@ -21,8 +23,7 @@ DEFAULT_JOURNAL = "runs.db"
 Where = Annotated[
     str, Parameter(name=["--journal", "-j"], help="The journal's file, or its PostgreSQL URL.")
 ]
-AsJson = Annotated[bool, Parameter(name="--json", negative="", help="Print JSON.")]
-Every = Annotated[bool, Parameter(name="--all", negative="", help="Every call that waits.")]
+Every = Annotated[Flag, Parameter(name="--all", help="Every call that waits.")]
 
 command = App(help="List, show, approve, deny and delete the runs in a journal.", version_flags=[])
 
@@ -41,11 +42,11 @@ def list_runs(
     Args:
         status: Only those with this status, such as paused.
         limit: The most to list; 0 lists all.
+        as_json: Print JSON.
     """
     if status is not None and (status := status.lower()) not in get_args(Status):
         raise ConfigError(f"--status is one of {', '.join(get_args(Status))}.")
-    if limit < 0:
-        raise ConfigError("--limit is 0 or more.")
+    whole_number("--limit", limit, least=0)
     with existing_journal(journal) as opened:
         found = opened.runs(status=status, limit=limit + 1 if limit else None)
     runs = found[: limit or None]
@@ -62,12 +63,20 @@ def list_runs(
 
 @command.command
 def show(run_id: str, /, *, journal: Where = DEFAULT_JOURNAL, as_json: AsJson = False) -> None:
-    """Show what a run has done, what it has spent, and the calls that wait for a decision."""
+    """Show what a run has done, what it has spent, and the calls that wait for a decision.
+
+    Args:
+        run_id: A run, or a child that this command has listed.
+        as_json: Print JSON.
+    """
     with existing_journal(journal) as opened:
-        records, pending = opened.records(run_id), opened.pending(run_id)
-        info = next((run for run in opened.runs() if run.id == run_id), None)
-    if info is None:
-        raise JournalError(f"Run {run_id!r} has just been deleted.")
+        above = [run for run in opened.runs() if f"{run_id}/".startswith(f"{run.id}/")]
+        if not above:
+            raise _no_run(run_id)
+        info = root = max(above, key=lambda run: len(run.id))
+        records, pending = opened.records(root.id), opened.pending(root.id)
+    if run_id != root.id:
+        info, records, pending = _child(run_id, root, records, pending)
     if as_json:
         _print_json(dataclasses.asdict(info) | {"pending": pending, "records": records})
         return
@@ -79,7 +88,7 @@ def show(run_id: str, /, *, journal: Where = DEFAULT_JOURNAL, as_json: AsJson = 
         for call in pending:
             _say(f"  {_in_full(call)}")
         where = "URL" if "://" in journal else shlex.quote(journal)
-        ids = shlex.join([run_id, pending[0]["id"]])
+        ids = shlex.join([root.id, pending[0]["id"]])
         _say(f"Decide with: agl runs approve|deny {ids} --journal {where}")
 
 
@@ -120,6 +129,21 @@ def delete(run_id: str, /, *more: str, journal: Where = DEFAULT_JOURNAL) -> None
                 _say(f"Deleted {name}.")
 
 
+def _child(
+    run_id: str, root: RunInfo, records: dict[str, Any], pending: list[ToolCall]
+) -> tuple[RunInfo, dict[str, Any], list[ToolCall]]:
+    """A child's share of its root's records and waiting calls. The times stay the root's."""
+    prefix = f"{run_id.removeprefix(f'{root.id}/')}/"
+    own = {key.removeprefix(prefix): r for key, r in records.items() if key.startswith(prefix)}
+    if "start" not in own:
+        raise _no_run(run_id)
+    asked = [r.get("id") for key, r in own.items() if key.rpartition("/")[2].startswith("call:")]
+    own |= {key: records[key] for call_id in asked if (key := f"decision:{call_id}") in records}
+    status = own["end"]["status"] if "end" in own else root.status
+    info = dataclasses.replace(root, id=run_id, name=own["start"]["name"], status=status)
+    return info, own, [call for call in pending if call["id"] in asked]
+
+
 def _decide(
     journal: str,
     run_id: str,
@@ -146,7 +170,10 @@ def _decide(
             opened.decide(run_id, call_id, approve=approve, reason=reason)
             _say(f"{'Approved' if approve else 'Denied'} {_in_full(waiting[call_id])}")
         left = [call["id"] for call in opened.pending(run_id)]
-    _say(f"Still waiting: {', '.join(left)}." if left else f"Run {run_id!r} again to go on.")
+    if left:
+        _say(f"Still waiting: {', '.join(left)}.")
+    else:
+        _say(f"To go on, start its program again with the run id {run_id!r}.")
 
 
 def _in_full(call: ToolCall) -> str:

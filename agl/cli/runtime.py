@@ -18,17 +18,18 @@ from cyclopts import App
 from agl import sdk
 from agl._base import secrets, system
 from agl._base.text import one_line
+from agl.cli._options import Flag
 from agl.errors import ConfigError
 from agl.host.home import RUNTIME_EXECUTABLE, runtime_folder
 
 PYTHON = "3.13"
 _STAGING = "python-install-"
 
-command = App(help="Install the interpreter that execute_code uses.")
+command = App(help="Install the interpreter that execute_code uses.", version_flags=[])
 
 
 @command.command
-def install(*, python: str = PYTHON, mirror: str | None = None, force: bool = False) -> None:
+def install(*, python: str = PYTHON, mirror: str | None = None, force: Flag = False) -> None:
     """Download a CPython of its own for execute_code, with uv.
 
     Args:

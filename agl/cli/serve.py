@@ -12,6 +12,7 @@ from agl._base import settings, system
 from agl._base.text import printable
 from agl.cli._address import announced, running_at
 from agl.cli._logs import LogFormat, LogLevel, log_turns, start_logging
+from agl.cli._options import OpenPage
 from agl.cli._signals import check_drain_s, drain, stop_signals
 from agl.errors import ConfigError
 
@@ -23,8 +24,8 @@ async def command(
     home: Path | None = None,
     address: Annotated[str | None, Parameter(name="--host")] = None,
     port: int | None = None,
-    allow_host: Annotated[tuple[str, ...], Parameter(negative="")] = (),
-    open_page: Annotated[bool, Parameter(name="--open", negative="")] = False,
+    allow_host: Annotated[tuple[str, ...], Parameter(negative="", show_default=False)] = (),
+    open_page: OpenPage = False,
     drain_s: float = 30,
     log_format: LogFormat = "auto",
     log_level: LogLevel = "info",
@@ -35,7 +36,8 @@ async def command(
         home: The folder of its settings, plugins and state. By default AGL_HOME, else ./.agl.
         address: Where to listen. By default AGL_HOST, else 127.0.0.1: this machine only.
         port: By default AGL_PORT, else 8420. 0 takes any that is free.
-        allow_host: A name that clients use for this server, other than localhost.
+        allow_host: A name that clients use for this server, other than localhost. AGL_ALLOW_HOST
+            adds more.
         open_page: Open the console in your browser.
         drain_s: How long running turns get to end when it stops.
         log_format: auto is text for a terminal, and JSON for anything else.

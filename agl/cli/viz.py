@@ -7,7 +7,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from agl._base.text import printable
+from agl._base.text import counted, printable
+from agl.cli._options import OpenPage
 from agl.errors import ConfigError
 from agl.viz import read_trace, render
 
@@ -16,7 +17,7 @@ def command(
     trace: Path = Path("traces/run.jsonl"),
     /,
     *,
-    open_page: Annotated[bool, Parameter(name="--open", negative="")] = False,
+    open_page: OpenPage = False,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
 ) -> None:
     """Turn a trace into one page that you can replay, search and send to someone.
@@ -31,8 +32,7 @@ def command(
     _write(page, render(found.events, title=trace.name, notes=found.notes), trace)
     for note in found.notes:
         print(printable(note), file=sys.stderr)
-    count = len(found.events)
-    print(printable(f"Wrote {page} ({count:,} event{'s' * (count != 1)})."))
+    print(printable(f"Wrote {page} ({counted(len(found.events), 'event')})."))
     if open_page and not webbrowser.open(address := page.resolve().as_uri()):
         print(f"Found no browser to start. Open {address} in one.", file=sys.stderr)
 

@@ -55,11 +55,12 @@ async def test_a_backup_of_a_busy_host_restores_whole(tmp_path, capsys):
         assert (await api.settled(paused))["status"] == "pass"
         await api.ask(session="busy")
         busy = await api.items("/api/sessions/busy/turns?limit=1000")
+        assert await api.ok("GET", f"/api/runs/{before['id']}") == before
         assert len(await api.items("/api/jobs")) == 1
         assert len(await api.items("/api/knowledge/search?q=gate")) == 1
         assert api.server.token == token
 
-    assert before == busy[-1] and {turn["status"] for turn in busy} == {"pass"}
+    assert {turn["status"] for turn in busy} == {"pass"}
     assert (refused.returncode, "Another host is using" in refused.stderr) == (2, True)
 
 

@@ -1,11 +1,15 @@
 import json
+import re
 import socket
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 import pytest
 
 from agl import Reply
 from agl.cli import main
+from agl.cli._inventory import Setting, advice
+from agl.host import Config
 from agl.testing import Raw, ScriptedServer, tool_call
 
 KEY = "a-key-that-must-stay-hidden"
@@ -129,3 +133,48 @@ def test_settings_that_cannot_work_still_get_a_report(monkeypatch, capsys):
     monkeypatch.setenv("AGL_BASE_URL", "localhost:11434")
     assert main(["doctor", "--offline"]) == 1
     assert "must begin with http" in capsys.readouterr().out
+
+
+def test_no_real_setting_is_taken_for_a_misspelt_one(monkeypatch, capsys):
+    docs = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    of_a_host = {
+        f"AGL_{table.name}_{key.name}".upper()
+        for table in fields(Config)
+        if is_dataclass(table.type)
+        for key in fields(table.type)
+    } - {"AGL_MODEL_NAME", "AGL_MODEL_API"}
+    given = [Setting(name, "", "") for name in {*re.findall(r"\bAGL_\w*[A-Z]\b", docs), *of_a_host}]
+
+    assert list(advice(given)) == []
+
+
+def test_a_hosts_settings_are_shown_and_its_model_is_tried(monkeypatch, capsys):
+    Path(".agl").mkdir()
+    monkeypatch.setenv("AGL_AGENT_NAME", "from-shell")
+    with ScriptedServer(healthy) as server:
+        Path(".agl/agl.toml").write_text(
+            f'[model]\nname = "homemade"\napi_base = "{server.url}"\nprice = [3, 4]\n'
+            '[agent]\nname = "from-file"\n[cluster]\ndatabase_url = "host=db password=pw1"\n'
+            '[plugins.shop]\nword = "pw2"\n'
+        )
+        assert main(["doctor", "--offline"]) == 0
+        unasked = capsys.readouterr().out
+        assert main(["doctor", "--home", ".agl"]) == 0
+
+    out = capsys.readouterr().out
+    line = {line.split()[0]: line for line in out.splitlines() if line.strip()}
+    assert "agl doctor --home" in unasked and "homemade" not in unasked
+    assert server.requests[0].json["model"] == "homemade" and "$3 in and $4 out" in out
+    assert line["model"].endswith("model.name") and line["url"].endswith("model.api_base")
+    assert line["model.name"].endswith("agl.toml") and "overrides" in line["agent.name"]
+    assert "pw1" not in out and "pw2" not in out
+
+
+def test_a_mistake_in_a_hosts_settings_is_named(capsys):
+    Path("home").mkdir()
+    Path("home/agl.toml").write_text("[modle]\n")
+
+    assert main(["doctor", "--home", "home"]) == 1
+    assert "Did you mean 'model'" in capsys.readouterr().out
+    assert main(["doctor", "--home", "hoem", "--offline"]) == 2
+    assert main(["doctor", "--home", "home", "--role", "judge", "--offline"]) == 2

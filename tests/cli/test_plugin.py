@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -26,15 +27,14 @@ def statuses(agl):
 
 
 async def test_a_new_plugin_loads_and_passes_its_own_test(agl):
-    agl("new", "my-greeter")
+    test = shlex.split(agl("new", "my-greeter").splitlines()[-1])
 
     async with HostHarness(home=".agl") as h:
         assert await h.host.call_tool("greet", {"name": "Bo"}) == "Hello, Bo!"
-    ran = subprocess.run(
-        [sys.executable, "-m", "pytest", ".agl/plugins/my-greeter"], capture_output=True
-    )
+    ran = subprocess.run([sys.executable, "-m", *test], capture_output=True)
     assert ran.returncode == 0, ran.stdout
     assert "File exists" in agl("new", "my-greeter", code=2)
+    assert "such as my-queue" in agl("new", "queue", code=2)
 
 
 def test_switching_on_and_off(agl):

@@ -88,6 +88,11 @@ def test_a_journaled_run_waits_for_approval_and_goes_on(serve, capsys):
     ("arguments", "words"),
     [
         (["rnu"], "Did you mean 'run'?"),
+        (["runs", "aprove"], "Did you mean 'approve'?"),
+        (["plugin", "bogus"], "There is no command 'bogus'. See agl plugin --help."),
+        (["runtime", "--version"], "Unknown"),
+        (["restore", "~no-such-user.zip"], "names no user"),
+        (["plugin", "--home", "~no-such-user"], "names no user"),
         (["run", " "], "There is no task"),
         (["run", "Go.", "--nope"], "Unknown option"),
         (["run", "Go.", "--approval", "defer"], "Add --journal"),

@@ -75,7 +75,7 @@ def test_show_tells_a_graphs_nodes_routes_and_loops(journal, runs):
 
 def test_approve_one_and_deny_the_other(go, runs):
     assert "Still waiting: call_3." in runs("approve", "x", "call_1")
-    assert "Run 'x' again" in runs("deny", "x", "--reason", "not Bob")
+    assert "again with the run id 'x'" in runs("deny", "x", "--reason", "not Bob")
 
     assert results(go().run.messages) == ["sent to ann", "saw sea", "error: denied: not Bob"]
     assert "denied    call_3: send not Bob" in runs("show", "x")
@@ -111,3 +111,20 @@ def test_a_mistake_is_one_line_and_changes_nothing(go, runs, journal, arguments,
     assert message in shown and shown.count("\n") == 1
     assert (len(journal.runs()), len(journal.pending("x"))) == (2, 2)
     assert not Path("typo.db").exists()
+
+
+def test_show_takes_the_id_of_a_child(journal, runs):
+    calls = [tool_call("look", at="sea"), tool_call("send", to="ann")]
+    post = Loop(script(calls, cost_usd=0.25), Desk().tools, name="post", plugins=defer())
+    count = Loop(script("2", cost_usd=1))
+    graph = fan(post=post.as_node("Post", out="p"), count=count.as_node("Count", out="n"))
+    graph.run(journal=journal, run_id="a/b")
+
+    waiting, done = runs("show", "a/b/post.1"), json.loads(runs("show", "a/b/count.1", "--json"))
+
+    assert waiting.split()[:3] == ["a/b/post.1", "post", "paused"]
+    assert "$0.2500" in waiting and "task      Post" in waiting and "Count" not in waiting
+    assert "agl runs approve|deny a/b call_2" in waiting
+    assert (done["id"], done["status"], done["pending"]) == ("a/b/count.1", "pass", [])
+    assert done["records"]["start"]["task"] == "Count"
+    assert "no run 'a/b/post'" in runs("show", "a/b/post", code=2)
