@@ -3,26 +3,36 @@
     python examples/pdf_report.py papers/ "What do these say about storm surges?"
 
 It writes report.md. Stop it at any point and give the same command again: the files that were
-read are not paid for twice.
+read are not paid for twice. It stops too if the model fails on a file, and tries that file again
+the next time; add --partial to do without it.
 """
 
+import argparse
 import hashlib
 import sys
 from pathlib import Path
 
-from agl import LLM, START, Budget, Console, Graph, Loop, ToolError, Trace, check
+from agl import END, LLM, START, Budget, Console, Graph, Loop, ToolError, Trace, check
 from agl.std_tools import read_file, use_workspace
+
+parser = argparse.ArgumentParser(
+    description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+)
+parser.add_argument("folder", type=Path)
+parser.add_argument("question")
+parser.add_argument("--partial", action="store_true", help="leave out what the model fails on")
+options = parser.parse_args()
 
 llm = LLM()
 
 
 def open_each(name, state):
-    """A scan or a locked file is listed in the report, and costs no model call."""
+    """A scan or a locked, damaged or empty file is listed in the report, at no cost."""
     try:
-        read_file(name, end=1)
+        first_line = read_file(name, end=1)
     except ToolError as error:
         return str(error)
-    return None
+    return None if "[page " in first_line else "It is empty, or is not a PDF."
 
 
 def sort_out(state):
@@ -31,6 +41,16 @@ def sort_out(state):
         "readable": [name for name, problem in checked if not problem],
         "skipped": [f"{name}: {problem}" for name, problem in checked if problem],
     }
+
+
+def failed_readers(state):
+    runs = zip(state["readable"], state["notes"], state["notes_run"], strict=True)
+    return "".join(f"- {name}: {note}\n" for name, note, run in runs if run["status"] == "error")
+
+
+def after_reading(state):
+    """Once a later node has run, a reader's error is final. Ending here lets it try again."""
+    return END if failed_readers(state) and not options.partial else "gather"
 
 
 def gather(state):
@@ -69,7 +89,8 @@ read = reader.as_node("File: {item}\nQuestion: {question}", out="notes")
 graph.map("read", read, over="readable", out="notes", limit=4, retries=2)
 graph.node("gather", gather)
 graph.node("write", writer.as_node("Question: {question}\n\n{digest}", out="report"), retries=2)
-graph.edge(START, "open").edge("open", "sort out").edge("sort out", "read").edge("read", "gather")
+graph.edge(START, "open").edge("open", "sort out").edge("sort out", "read")
+graph.route("read", after_reading, ["gather", END])
 graph.route("gather", lambda state: ["write"] if state["cited"] else [], ["write"])
 
 
@@ -86,6 +107,11 @@ def main(folder: Path, question: str) -> str | None:
     if result.error:
         return f"Stopped: {result.error} The next run goes on from here."
     state = result.state
+    if "cited" not in state:
+        failed = failed_readers(state)
+        return f"The model failed on:\n{failed}Run this again to retry, or add --partial."
+    if state.get("report_run", {}).get("status") == "error":
+        return f"The writer failed: {state['report']} The next run goes on from here."
     skipped = "".join(f"- {line}\n" for line in state["skipped"])
     if state.get("report_run", {}).get("status") != "pass":
         why = state.get("report") or f"No file could be read.\n{skipped}"
@@ -96,5 +122,4 @@ def main(folder: Path, question: str) -> str | None:
     return None
 
 
-if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2]) if len(sys.argv) == 3 else __doc__)
+sys.exit(main(options.folder, options.question))

@@ -5,7 +5,7 @@ import pytest
 
 from agl import Journal
 from agl.cli import main
-from agl.testing import ScriptedServer, tool_call
+from agl.testing import Raw, ScriptedServer, tool_call
 from tests.examples.aids import run_example
 from tests.std_tools.samples import pdf
 
@@ -76,18 +76,49 @@ def test_the_report_cites_each_readable_pdf_lists_the_rest_and_resumes():
 
     assert "Wrote report.md from 2 of 3 files." in done.stdout, done.stderr
     report = Path("report.md").read_text()
-    for part in ("[north {sea}.pdf]", "3 m", "[old/BALTIC.PDF]", "- locked.pdf: The PDF needs a"):
+    for part in ("[north {sea}.pdf]", "3 m", "[old/BALTIC.PDF]", "- locked.pdf: ", "password"):
         assert part in report
     assert len(server.requests) == 6  # two for each reader, and the writer's two drafts
     assert [run.status for run in Journal("runs.db").runs()] == ["pass"]
 
 
+DOWN = Raw({"error": {"message": "The model is away"}}, status=400)
+
+
+@pytest.mark.parametrize(
+    ("outage", "flags", "files", "requests"),
+    [("File: b.pdf", [], 2, 4), ("File: b.pdf", ["--partial"], 1, 2), ("Question", [], 2, 2)],
+)
+def test_an_outage_loses_no_file_and_nothing_paid_for(outage, flags, files, requests):
+    Path("papers").mkdir()
+    for name in ("a.pdf", "b.pdf"):
+        Path("papers", name).write_bytes(pdf("Surge"))
+
+    def flaky(request):
+        return DOWN if texts(request)[1].startswith(outage) else analyst(request)
+
+    with ScriptedServer(flaky) as server:
+        stopped = run_example("pdf_report.py", server, "papers", "How high?")
+    assert stopped.returncode == 1 and "The model is away" in stopped.stderr
+    assert "delete" not in stopped.stderr and not Path("report.md").exists()
+
+    with ScriptedServer(flaky if flags else analyst) as server:
+        done = run_example("pdf_report.py", server, "papers", "How high?", *flags)
+    assert f"Wrote report.md from {files} of 2 files." in done.stdout, done.stderr
+    assert ("- b.pdf: its reader ended as error" in Path("report.md").read_text()) == bool(flags)
+    answered = [request for request in server.requests if not flags or flaky(request) is not DOWN]
+    assert len(answered) == requests
+
+
 def test_a_folder_with_nothing_to_read_costs_nothing():
     Path("papers").mkdir()
     Path("papers/torn.pdf").write_bytes(pdf("Text")[:200])
+    Path("papers/empty.pdf").touch()
+    Path("papers/link.pdf").write_text("<html>Not found</html>")
 
     with ScriptedServer() as server:
         done = run_example("pdf_report.py", server, "papers", "How high?")
 
-    assert done.returncode == 1 and "torn.pdf: The PDF cannot be read" in done.stderr
+    assert done.returncode == 1 and "- torn.pdf: " in done.stderr
+    assert done.stderr.count("It is empty, or is not a PDF.") == 2
     assert server.requests == [] and not Path("report.md").exists()
