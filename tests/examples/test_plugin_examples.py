@@ -1,6 +1,7 @@
 import sys
 from pathlib import Path
 
+from agl.cli import main
 from agl.testing import ScriptedServer, tool_call
 from tests.examples.aids import run_example
 
@@ -68,7 +69,7 @@ def test_the_redacting_hook_hides_the_card_everywhere():
 
 
 def assistant(*replies, allow=(), body="a - b", code=0):
-    Path("shop/src").mkdir(parents=True)
+    Path("shop/src").mkdir(parents=True, exist_ok=True)
     Path("shop/src/cart.py").write_text(f"def total(a, b):\n    return {body}\n")
     Path("shop/check.py").write_text("from src.cart import total\nassert total(2, 3) == 5\n")
     arguments = ["--repo", "shop", "--test", f"{sys.executable} check.py", *allow]
@@ -96,6 +97,22 @@ def test_the_assistant_changes_nothing_without_approval():
     printed, _ = assistant(edit("a - b", "a + b"), lambda request: "Fixed.", code=1)
 
     assert "a - b" in Path("shop/src/cart.py").read_text()
+    assert printed.endswith("Not fixed: fail.\n")
+
+
+def test_the_assistant_defers_its_questions_and_its_id_can_be_used_again():
+    defer = ["--defer", "fix"]
+    again = ["--repo", "shop", "--test", f"{sys.executable} check.py", *defer]
+
+    assistant(edit("a - b", "a * b"), allow=defer, code=1)
+    assert "a - b" in Path("shop/src/cart.py").read_text()
+    assert main(["runs", "approve", "fix"]) == 0
+    run("repo_assistant.py", "Fixed.", edit("a * b", "a + b"), arguments=again, code=1)
+    assert main(["runs", "approve", "fix"]) == 0
+    printed, _ = run("repo_assistant.py", "It adds now.", arguments=again)
+    assert printed.endswith("The tests pass. It adds now.\n")
+
+    printed, _ = assistant(lambda request: "Nothing to do.", allow=defer, code=1)  # broken anew
     assert printed.endswith("Not fixed: fail.\n")
 
 
