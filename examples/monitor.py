@@ -6,6 +6,11 @@ The watch is in plugins/disk. To see it fire, put this in monitor/agl.toml:
 
     [plugins.disk]
     max_percent = 1
+
+The plugin needs none of this program. To read the advice in the console's Activity thread:
+
+    agl plugin install examples/plugins/disk --home monitor
+    agl serve --home monitor
 """
 
 import asyncio

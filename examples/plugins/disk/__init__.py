@@ -24,7 +24,7 @@ def register(registry):
     registry.register_tool(largest_files)
     registry.register_goal_verifier("full", is_full, "The disk is at least args.max percent full.")
     sdk.create_watch(
-        watch_id="disk:full",
+        watch_id="disk:full",  # so that a new folder replaces the watch, and does not add one
         condition=f"the disk of {folder} is nearly full",
         verifier="disk:full",
         verifier_args={"max": registry.config["max_percent"]},
