@@ -41,6 +41,8 @@ def check(fn: Callable[..., Any]) -> _Evaluator:
 
     `True` passes, `False` fails, and a string fails with that feedback.
     """
+    if not callable(fn):
+        raise ConfigError(f"check() takes a function, not {fn!r:.60}. For a rubric, use judge().")
     takes_run = _required_arguments(fn) > 1
 
     async def evaluate(answer: str, run: Run) -> Verdict:
@@ -52,15 +54,17 @@ def check(fn: Callable[..., Any]) -> _Evaluator:
 def judge(rubric: str, llm: ChatModel | None = None) -> _Evaluator:
     """An evaluator that asks a model, by default the judge's, whether `rubric` is met.
 
-    Its cost counts toward the run. A reply that is not clearly a pass is a fail.
+    It reads the task, its context and the answer, and its cost counts toward the run. A reply
+    that is not clearly a pass is a fail.
     """
+    if not (isinstance(rubric, str) and rubric.strip()):
+        raise ConfigError(f"judge() takes a rubric as text, then a model, not {rubric!r:.60}.")
     model = llm and checked(llm)
 
     async def evaluate(answer: str, run: Run | None) -> Verdict:
         nonlocal model
         model = model or LLM(role="judge")
-        task = f"<task>\n{run.task}\n</task>\n\n" if run else ""
-        case = f"Rubric: {rubric}\n\n{task}<answer>\n{answer}\n</answer>"
+        case = f"Rubric: {rubric}\n\n{_asked(run) if run else ''}<answer>\n{answer}\n</answer>"
         messages = [{"role": "system", "content": _JUDGE}, {"role": "user", "content": case}]
         reply = await aside(call := Call(model, messages, purpose="judge"))
         if call.overdraft and call.run:  # as after a step, since no other call may follow
@@ -87,6 +91,12 @@ def all_of(*evaluators: Evaluator) -> _Evaluator:
         return as_verdict({"passed": True, "score": min(scores)})
 
     return _Evaluator(evaluate)
+
+
+def _asked(run: Run) -> str:
+    # The context goes inside the task, in which the judge is told to follow no instruction.
+    background = f"<context>\n{run._context}\n</context>\n" if run._context else ""
+    return f"<task>\n{background}{run.task}\n</task>\n\n"
 
 
 def _required_arguments(fn: Callable[..., Any]) -> int:

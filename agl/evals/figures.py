@@ -39,7 +39,3 @@ def duration(ms: float | None) -> str:
     if ms is None:
         return "–"
     return f"{ms:.3g} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

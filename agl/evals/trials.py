@@ -255,9 +255,9 @@ class _Comparison:
         """A judge is paid, so it runs as a graph of one node, which a journal can keep."""
 
         async def ask(_: object) -> dict[str, Any]:
-            return {
-                "verdict": await judge(rubric, self._judge).acall(answer, Run("", case.task, ""))
-            }
+            run = Run("", case.task, "")
+            run._context = case.context
+            return {"verdict": await judge(rubric, self._judge).acall(answer, run)}
 
         graph = Graph("judge", plugins=self._budget, journal=self._journal)
         graph.node("judge", ask).edge(START, "judge")
