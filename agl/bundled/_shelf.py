@@ -1,5 +1,6 @@
 """A bundled plugin's own SQLite file, and its twin in memory for incognito turns."""
 
+import math
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -10,6 +11,9 @@ from weakref import WeakKeyDictionary
 from agl import ConfigError, sdk
 
 VERSION = 1
+
+Place = tuple[float, str]  # in a list: a row's time, then its id, as two rows may share a time
+NEWEST: Place = (math.inf, "")
 
 # Kept by host, not by plugin, so that a reload forgets nothing.
 _in_memory: WeakKeyDictionary[object, dict[Path, sqlite3.Connection]] = WeakKeyDictionary()

@@ -3,15 +3,17 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from agl import ConfigError, sdk
-from agl.bundled.artifact import charts
+from agl.bundled.artifact import charts, gallery
 from agl.server import serve
 from agl.testing import HostHarness
 from tests.bundled.aids import holds, obeying, use
+from tests.server.aids import serving
 
 CHART = {
     "data": {"values": [{"day": "Mon", "cups": 3}, {"day": "<b>Tue", "cups": 5}]},
@@ -144,3 +146,17 @@ async def test_over_http_they_are_paged_and_each_page_is_sandboxed(harness):
     assert "<h1>Hi &lt;img src=x&gt;</h1>" in written.text and written.text.count("</title>") == 1
     assert drawn.headers["content-security-policy"].startswith("sandbox allow-scripts; default-src")
     assert missing.status_code == 404
+
+
+async def test_pages_lose_none_of_those_made_in_one_tick_of_the_clock(monkeypatch):
+    monkeypatch.setattr(gallery, "time", SimpleNamespace(time=lambda: 1.8e9))
+    async with serving() as api:
+        made = {sdk.service("artifact.show")("markdown", word)["id"] for word in "abc"}
+        first = await api.ok("GET", "/plugins/artifact/artifacts?limit=1&after=")
+        rest = await api.ok(
+            "GET", "/plugins/artifact/artifacts", params={"limit": 1000, "after": first["next"]}
+        )
+        junk = await api.get("/plugins/artifact/artifacts?after=nan")
+
+    assert sorted(each["id"] for each in first["items"] + rest["items"]) == sorted(made)
+    assert (rest["next"], junk.status_code) == (None, 422)

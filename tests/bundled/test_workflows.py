@@ -1,12 +1,16 @@
 import asyncio
+import inspect
 import json
 import sqlite3
+import sys
+import time
 from contextlib import closing
 
 import httpx
 import pytest
 
 from agl import LLMError, sdk
+from agl.host import StoreError
 from agl.server import serve
 from agl.testing import HostHarness, tool_call
 from tests.bundled.aids import holds, obeying, order, until, use
@@ -122,6 +126,7 @@ async def test_a_gate_parks_its_branch_across_a_restart_and_an_edit_of_the_file(
     assert len(office.prompts) == 4
     again = await harness.host.invoke(f"/workflow approve {result['run_id']}", "chat")
     assert "waits for nobody" in again
+    assert "gate" in harness.host.commands["workflow"]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +168,36 @@ async def test_a_restart_after_the_gate_goes_on_by_itself(harness, office):
     await harness.restart()
 
     assert (await report(harness)).endswith("<wait>")
+
+
+@pytest.mark.parametrize("place", ["latest", "count_call", "record_edge"])
+async def test_a_run_after_its_gate_waits_out_an_outage_without_spinning(
+    harness, monkeypatch, place
+):
+    def fail_twice(*_, **__):
+        failed_at.append(time.monotonic())
+        if len(failed_at) == 2:
+            monkeypatch.setattr(kind, place, real)
+        raise error
+
+    run_id, runtime = (await parked(harness))["run_id"], harness.host._runtime
+    # Each host imports a plugin afresh, so the runner is reached through its command.
+    command = runtime.kit.commands["workflow"]
+    runner = sys.modules[f"{inspect.unwrap(command).__module__}.runner"]
+    runner.RETRY_S = runner.LOOK_S = 0.2
+    kind, error = {
+        "latest": (runner.Runs, sqlite3.OperationalError("database is locked")),
+        "count_call": (type(runtime.store.spend), StoreError("It is down.")),
+        "record_edge": (type(runtime.agents), StoreError("It is down.")),
+    }[place]
+    real, failed_at = getattr(kind, place), []
+    monkeypatch.setattr(kind, place, fail_twice)
+
+    await harness.host.invoke(f"/workflow approve {run_id}", "chat")
+
+    assert (await report(harness)).endswith("<send <warm note to Ada>>")
+    assert failed_at
+    assert place != "record_edge" or failed_at[1] - failed_at[0] > 0.15
 
 
 async def test_a_guarded_tool_in_a_step_is_denied_before_and_after_a_gate(harness, office):
@@ -234,8 +269,11 @@ async def test_old_finished_runs_go_with_their_journals_and_parked_ones_stay(har
 
     await harness.restart()
 
-    kept = [each.id for each in harness.host.journal.runs() if each.id.startswith("wf-")]
-    assert kept == [f"{waiting['run_id']}.1"]
+    def kept():
+        return [each.id for each in harness.host.journal.runs() if each.id.startswith("wf-")]
+
+    await until(lambda: len(kept()) < 2)
+    assert kept() == [f"{waiting['run_id']}.1"]
 
 
 async def test_a_program_starts_a_run_and_opens_its_gates_in_any_order(harness, office):
@@ -259,5 +297,9 @@ async def test_a_program_starts_a_run_and_opens_its_gates_in_any_order(harness, 
             release.set()
             while (result := (await http.get(path)).json())["status"] != "completed":
                 await asyncio.sleep(0.02)
+            newer = (await http.post("/runs", json={"name": "recipe"})).json()
+            first = (await http.get("/runs?limit=1")).json()
+            rest = (await http.get("/runs", params={"after": first["next"]})).json()
 
     assert result["steps"] == {"a": "<one>", "b": "<two>"}
+    assert first["items"] + rest["items"] == [newer, result]

@@ -67,11 +67,10 @@ async def test_a_remote_approval_is_left_to_the_remote_operator(token):
         assert await asking == "42."
 
 
-async def test_a_cancel_reaches_the_remote_task(token, monkeypatch):
+async def test_a_cancel_reaches_the_remote_task(token):
     async def edges():
         return (await local.host.ledger.page()).items
 
-    monkeypatch.setattr("agl.bundled.a2a.calls.CANCEL_S", 60)
     async with serving(never, token=token) as remote, caller(remote.server.url, ASK) as local:
         polled = []
         record = remote.host.turns.record

@@ -35,8 +35,8 @@ class Call:
         """The reply. However the call fails, it raises `ToolError`."""
         remote = self._remote
         try:
-            async with httpx.AsyncClient(headers=self._headers(), timeout=remote.timeout_s) as http:
-                return await self._converse(http, text)
+            async with httpx.AsyncClient(headers=self._headers(), timeout=None) as http:
+                return await self._converse(http, text)  # which has the one time limit
         except ToolError:
             raise
         except TimeoutError:

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from agl import ConfigError, sdk
-from agl.bundled._shelf import Shelf, is_incognito
+from agl.bundled._shelf import NEWEST, Place, Shelf, is_incognito
 from agl.host import NotFound, Registry
 
 from .kinds import checked, kind_named
@@ -94,11 +94,12 @@ class Gallery:
                 return Artifact(*row)
         raise NotFound(f"{latest.id} has the versions 1 to {latest.version}.")
 
-    def latest(self, limit: int, before: float | None = None) -> list[Artifact]:
+    def latest(self, limit: int, before: Place = NEWEST) -> list[Artifact]:
         """Each artifact's latest version without its code, newest first."""
         query = """SELECT id, max(version), kind, title, session_id, created_at, '' FROM versions
-            GROUP BY id HAVING ?1 IS NULL OR created_at < ?1 ORDER BY created_at DESC LIMIT ?2"""
-        rows = self._shelf.read(query, before, limit, incognito=is_incognito())
+            GROUP BY id HAVING (created_at, id) < (?, ?)
+            ORDER BY created_at DESC, id DESC LIMIT ?"""
+        rows = self._shelf.read(query, *before, limit, incognito=is_incognito())
         return [Artifact(*row) for row in rows]
 
     def delete(self, artifact_id: str) -> None:

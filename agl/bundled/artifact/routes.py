@@ -2,10 +2,12 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
+
+from agl.bundled._paging import After, Limit, paged
 
 from .gallery import Artifact, Gallery
 from .page import page, policy
@@ -15,13 +17,9 @@ def artifact_routes(gallery: Gallery) -> APIRouter:
     router = APIRouter(prefix="/artifacts")
 
     @router.get("")
-    def list_artifacts(
-        limit: Annotated[int, Query(ge=1, le=500)] = 50, after: float | None = None
-    ) -> dict[str, Any]:
+    def list_artifacts(limit: Limit = 50, after: After = "") -> dict[str, Any]:
         """The latest version of each, without its code, newest first."""
-        found = gallery.latest(limit + 1, after)
-        cursor = repr(found[limit - 1].created_at) if len(found) > limit else None
-        return {"items": [_json(each) for each in found[:limit]], "next": cursor}
+        return paged(gallery.latest, limit, after, _json)
 
     @router.get("/{artifact_id}")
     def get_artifact(artifact_id: str, version: int | None = None) -> dict[str, Any]:

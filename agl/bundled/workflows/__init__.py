@@ -23,6 +23,7 @@ def register(registry: Registry) -> None:
     runner = Runner(registry, runs)
 
     async def command(rest: str, session_id: str) -> str:
+        """List the workflows that wait at a gate, or approve, edit or reject one."""
         decision, target, text = [*rest.split(maxsplit=2), "", "", ""][:3]
         if decision.lower() not in DECISIONS or not target:
             gates = [

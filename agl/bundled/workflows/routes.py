@@ -2,10 +2,13 @@
 
 from dataclasses import asdict
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter
 from pydantic import BaseModel
+
+from agl.bundled._paging import After, Limit, paged
 
 from .library import Library
 from .runner import Runner
@@ -39,12 +42,10 @@ def workflow_routes(library: Library, runs: Runs, runner: Runner) -> APIRouter:
     @router.get("/runs")
     def list_workflow_runs(
         status: Literal["running", "paused", "completed", "stopped"] | None = None,
-        limit: Annotated[int, Query(ge=1, le=500)] = 50,
-        after: float | None = None,
+        limit: Limit = 50,
+        after: After = "",
     ) -> dict[str, Any]:
-        found = runs.latest(status, limit + 1, after)
-        cursor = repr(found[limit - 1].created_at) if len(found) > limit else None
-        return {"items": [_json(run) for run in found[:limit]], "next": cursor}
+        return paged(partial(runs.latest, status), limit, after, _json)
 
     @router.post("/runs", status_code=202)
     def start_workflow(body: NewRun) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import sqlite3
 import time
 from typing import Any
 
@@ -16,9 +17,11 @@ from .segment import Endings, run_segment
 
 log = logging.getLogger("agl.workflows")
 
-RETRY_S = 30  # for a run whose journal was out of reach, or held by another process
+LOOK_S = 30  # for runs that another process left
+RETRY_S = 5  # for a run whose records were out of reach, or held by another process
 REPORT_CHARS = 6000
 DAY_S = 86_400
+_OUT_OF_REACH = (JournalError, sqlite3.Error)
 
 
 class Runner:
@@ -65,13 +68,16 @@ class Runner:
         try:
             while True:
                 self._work.clear()
-                self._forget_old_runs()
                 tasks = {run_id: task for run_id, task in tasks.items() if not task.done()}
-                for run in self._runs.latest("running"):
-                    if run.detached and run.id not in tasks:
-                        tasks[run.id] = asyncio.create_task(self._drive(run))
+                try:
+                    for run in self._runs.latest("running"):
+                        if run.detached and run.id not in tasks:
+                            tasks[run.id] = asyncio.create_task(self._drive(run.id))
+                    self._forget_old_runs()
+                except sqlite3.Error as error:
+                    log.warning("Workflow runs wait, as their file cannot be used: %s", error)
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(RETRY_S):
+                    async with asyncio.timeout(LOOK_S):
                         await self._work.wait()
         finally:
             for task in tasks.values():
@@ -89,11 +95,20 @@ class Runner:
                     host.journal.delete(f"{run.id}.{number}")
                 self._runs.delete(run.id)
 
-    async def _drive(self, run: WorkflowRun) -> None:
+    async def _drive(self, run_id: str) -> None:
+        """It rests between tries itself. Were it to end, its own notice would start it again."""
+        while True:
+            try:
+                return await self._advance_or_stop(self._runs.get(run_id))
+            except _OUT_OF_REACH as error:
+                log.info("The workflow run %s waits: %s", run_id, error)
+            await asyncio.sleep(RETRY_S)
+
+    async def _advance_or_stop(self, run: WorkflowRun) -> None:
         try:
             await self._advance(run)
-        except JournalError as error:
-            log.info("The workflow run %s waits: %s", run.id, error)
+        except _OUT_OF_REACH:
+            raise
         except Exception as error:
             if not isinstance(error, BudgetExceeded):
                 log.exception("The workflow run %s stopped.", run.id)

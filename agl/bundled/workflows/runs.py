@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from agl import ConfigError
-from agl.bundled._shelf import Shelf
+from agl.bundled._shelf import NEWEST, Place, Shelf
 from agl.host import Conflict, Host, NotFound
 
 from .recipe import Recipe, Step, fill
@@ -127,11 +127,11 @@ class Runs:
         return _only(self._shelf.read("SELECT body FROM runs WHERE id = ?", run_id), run_id)
 
     def latest(
-        self, status: str | None = None, limit: int = -1, before: float | None = None
+        self, status: str | None = None, limit: int = -1, before: Place = NEWEST
     ) -> list[WorkflowRun]:
         query = """SELECT body FROM runs WHERE (?1 IS NULL OR status = ?1)
-            AND (?2 IS NULL OR created_at < ?2) ORDER BY created_at DESC LIMIT ?3"""
-        return [_decode(row[0]) for row in self._shelf.read(query, status, before, limit)]
+            AND (created_at, id) < (?2, ?3) ORDER BY created_at DESC, id DESC LIMIT ?4"""
+        return [_decode(row[0]) for row in self._shelf.read(query, status, *before, limit)]
 
     def ended_before(self, moment: float) -> list[WorkflowRun]:
         query = "SELECT body FROM runs WHERE status IN ('completed', 'stopped') AND updated_at < ?"

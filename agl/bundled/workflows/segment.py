@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agl import START, AglError, BudgetExceeded, Graph, Journal, JournalError, sdk
+from agl.host import StoreError
 
 from .recipe import Step, fill
 from .runs import WorkflowRun
@@ -65,6 +66,8 @@ async def _attempt(run: WorkflowRun, step: Step, outputs: dict[str, str]) -> tup
     except (BudgetExceeded, JournalError):
         raise
     except (AglError, TimeoutError) as error:
+        if isinstance(error, StoreError) or isinstance(error.__cause__, StoreError):
+            raise JournalError(str(error)) from error  # so that the step runs when it is back
         if isinstance(error, TimeoutError) and deadline.expired():
             return f"({step.id} gave nothing: it timed out after {step.timeout:g} s.)", "timeout"
         return f"error: {error}", "failed"
