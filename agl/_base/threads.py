@@ -10,6 +10,7 @@ import contextvars
 import inspect
 import queue
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -32,6 +33,11 @@ class _Cancellation:
     def __init__(self) -> None:
         self.callbacks: list[Callable[[], object]] = []
         self.happened = False
+
+    def cancel(self) -> None:
+        self.happened = True
+        for callback in tuple(self.callbacks):
+            callback()
 
 
 _cancellation = contextvars.ContextVar[_Cancellation | None]("cancellation", default=None)
@@ -74,7 +80,7 @@ def _work(inbox: queue.SimpleQueue[_Job]) -> None:
                 return
             continue
         _idle_workers.append(inbox)  # before the report, so that the caller's next job finds us
-        with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+        with contextlib.suppress(RuntimeError):  # an idle worker must not die
             report()
         del report
 
@@ -88,7 +94,7 @@ def settle(future: asyncio.Future[Any], value: Any = None) -> None:
 class _Handoff(_Cancellation):
     """A call on its way through a worker, and its outcome on the way back."""
 
-    __slots__ = ("finished", "future", "outcome")
+    __slots__ = ("_call", "finished", "future", "outcome")
 
     def __init__(self, fn: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         super().__init__()
@@ -96,35 +102,30 @@ class _Handoff(_Cancellation):
         self.future: asyncio.Future[None] | None = None
         self.finished = threading.Lock()
         self.finished.acquire()
-        context = contextvars.copy_context()
+        self._call = contextvars.copy_context(), fn, args, kwargs
+
+    def job(self) -> Callable[[], object]:
+        context, fn, args, kwargs = self._call
+        del self._call  # the context will refer to us, and a cycle would outlive the call
         context.run(_cancellation.set, self)
-
-        def job() -> Callable[[], object]:
-            try:
-                self.outcome = context.run(fn, *args, **kwargs), None
-            except BaseException as error:
-                self.outcome = None, error
-            return self._report
-
-        submit(job)
+        try:
+            self.outcome = context.run(fn, *args, **kwargs), None
+        except BaseException as error:
+            self.outcome = None, error
+        return self._report
 
     def _report(self) -> None:
         if future := self.future:
-            future.get_loop().call_soon_threadsafe(settle, future)
+            with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+                future.get_loop().call_soon_threadsafe(settle, future)
         self.finished.release()
 
     async def wait(self, *, yields: bool) -> None:
         self.future = future = asyncio.get_running_loop().create_future()
-        try:
-            if self.outcome is None:  # read after `future` is set, as the worker may be reporting
-                await future
-            elif yields:
-                await asyncio.sleep(0)
-        except asyncio.CancelledError:
-            self.happened = True
-            for callback in tuple(self.callbacks):
-                callback()
-            raise
+        if self.outcome is None:  # read after `future` is set, as the worker may be reporting
+            await future
+        elif yields:
+            await asyncio.sleep(0)
 
     def result(self) -> Any:
         assert self.outcome is not None
@@ -137,31 +138,84 @@ class _Handoff(_Cancellation):
 async def in_thread(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Run a plain function in a worker thread, with the caller's context variables."""
     handoff = _Handoff(fn, args, kwargs)
-    await handoff.wait(yields=True)
+    submit(handoff.job)
+    try:
+        await handoff.wait(yields=True)
+    except asyncio.CancelledError:
+        handoff.cancel()
+        raise
     return handoff.result()  # type: ignore[no-any-return]
+
+
+class _Batch(deque[_Handoff]):
+    """Calls that have not begun, and that one worker takes in turn."""
+
+    def job(self) -> Callable[[], object]:
+        while handoff := self._take():
+            report = handoff.job()
+            report()
+        return lambda: None
+
+    def scatter(self) -> None:
+        while handoff := self._take():
+            submit(handoff.job)
+
+    def _take(self) -> _Handoff | None:
+        try:
+            return self.popleft()
+        except IndexError:
+            return None
 
 
 class Threaded:
     """`in_thread` for a function that is called often and may be quick.
 
-    Waking the event loop costs more than a quick function does, so the loop waits a moment for
-    the result. It stops doing so for a while each time that the function takes longer.
+    Waking a thread costs more than a quick function does. So the event loop waits a moment for
+    the result, and the calls that a busy loop makes in one turn go to a worker together. When a
+    call outlasts that moment, those behind it get workers of their own, as do the next few.
     """
 
-    __slots__ = ("_calls_to_skip",)
+    __slots__ = ("_calls_to_skip", "_gathering")
 
     def __init__(self) -> None:
         self._calls_to_skip = 0
+        self._gathering: dict[asyncio.AbstractEventLoop, _Batch] = {}
 
     async def call(self, fn: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
         handoff = _Handoff(fn, args, kwargs)
-        if self._calls_to_skip:
-            self._calls_to_skip -= 1
-            await handoff.wait(yields=False)
-        elif not handoff.finished.acquire(True, _MOMENT_S):
-            self._calls_to_skip = _CALLS_TO_SKIP
-            await handoff.wait(yields=False)
+        try:
+            if self._calls_to_skip > 0:
+                self._calls_to_skip -= 1
+                submit(handoff.job)
+                await handoff.wait(yields=False)
+            elif not await self._ends_in_a_moment(handoff):
+                self._calls_to_skip = _CALLS_TO_SKIP
+                await handoff.wait(yields=False)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            handoff.cancel()
+            raise
         return handoff.result()  # type: ignore[no-any-return]
+
+    async def _ends_in_a_moment(self, handoff: _Handoff) -> bool:
+        loop = asyncio.get_running_loop()
+        if not getattr(loop, "_ready", None):  # no other task is due, or the loop does not say
+            submit(handoff.job)
+            return handoff.finished.acquire(True, _MOMENT_S)
+        batch = self._gathering.setdefault(loop, _Batch())
+        batch.append(handoff)
+        try:
+            await asyncio.sleep(0)
+        except BaseException:
+            with contextlib.suppress(ValueError):  # it has begun
+                batch.remove(handoff)
+            raise
+        finally:
+            if self._gathering.get(loop) is batch:
+                submit(self._gathering.pop(loop).job)
+        if handoff.finished.acquire(True, 0 if self._calls_to_skip > 0 else _MOMENT_S):
+            return True
+        batch.scatter()
+        return False
 
 
 def is_async(fn: Callable[..., Any]) -> bool:
