@@ -200,6 +200,28 @@ async def test_a_run_after_its_gate_waits_out_an_outage_without_spinning(
     assert place != "record_edge" or failed_at[1] - failed_at[0] > 0.15
 
 
+async def test_a_report_that_could_not_be_stored_is_sent_once_after_a_restart(
+    office, monkeypatch, tmp_path
+):
+    def down(*_):
+        tries.append(None)
+        raise StoreError("It is down.")
+
+    tries = []
+    async with HostHarness(office, config=CONFIG, home=tmp_path / "home") as harness:
+        run_id = (await parked(harness))["run_id"]
+        monkeypatch.setattr(harness.host._runtime.scheduler, "once", down)
+        await harness.host.invoke(f"/workflow approve {run_id}", "chat")
+        await until(lambda: tries)
+
+    async with HostHarness(office, config=CONFIG, home=tmp_path / "home") as harness:
+        assert (await report(harness)).endswith("<send <warm note to Ada>>")
+        await harness.host.reload()
+        await harness.settle()
+        turns = (await harness.host.turns.page(session_id="chat")).items
+        assert sum(turn.prompt.startswith("The workflow") for turn in turns) == 1
+
+
 async def test_a_guarded_tool_in_a_step_is_denied_before_and_after_a_gate(harness, office):
     async def write():
         return tool_call("write_file", path="x.txt", content="x")

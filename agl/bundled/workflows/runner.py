@@ -50,8 +50,7 @@ class Runner:
 
     def start(self, recipe: Recipe, inputs: dict[str, Any], session_id: str = "") -> WorkflowRun:
         """Begin a run in the background."""
-        run = _new(recipe, inputs, session_id)
-        run.detached = True
+        run = _new(recipe, inputs, session_id, detached=True)
         self._runs.add(run)
         self._changed(run)
         return run
@@ -73,6 +72,8 @@ class Runner:
                     for run in self._runs.latest("running"):
                         if run.detached and run.id not in tasks:
                             tasks[run.id] = asyncio.create_task(self._drive(run.id))
+                    for run_id in self._runs.unreported():
+                        self._send_report(run_id)
                     self._forget_old_runs()
                 except sqlite3.Error as error:
                     log.warning("Workflow runs wait, as their file cannot be used: %s", error)
@@ -115,13 +116,13 @@ class Runner:
             self._stop(run.id, str(error))
 
     async def _advance(self, run: WorkflowRun) -> WorkflowRun:
-        self._changed(run, report=False)
+        self._changed(run)
         while run.status == "running":
             endings, done = await run_segment(run, self._registry.host.journal), run.segments_done
             with self._runs.changing(run.id) as run:
-                if ours := run.segments_done == done:
+                if run.segments_done == done:
                     _finish_segment(run, endings)
-            self._changed(run, report=ours)
+            self._changed(run)
         return run
 
     def _stop(self, run_id: str, error: str) -> None:
@@ -129,17 +130,27 @@ class Runner:
             run.stop(error)
         self._changed(run)
 
-    def _changed(self, run: WorkflowRun, *, report: bool = True) -> None:
-        """Tell the bus; and of a detached run's end, the session that started it."""
+    def _changed(self, run: WorkflowRun) -> None:
         self._registry.emit("changed", {"run_id": run.id, "status": run.status})
-        if report and run.detached and run.session_id and run.status in ("completed", "stopped"):
-            sdk.run_in_session(run.session_id, _report(run), job_id=f"workflow-{run.id}")
+
+    def _send_report(self, run_id: str) -> None:
+        """It stays due until the host has stored it, so neither an outage nor a crash loses it."""
+        with self._runs.changing(run_id) as run:
+            if run.report_due:  # else another process has just sent it
+                sent = sdk.run_in_session(run.session_id, _report(run), job_id=f"workflow-{run.id}")
+                run.report_due = not sent["ok"]
 
 
 def _new(
-    recipe: Recipe, inputs: dict[str, Any], session_id: str, key: str | None = None
+    recipe: Recipe,
+    inputs: dict[str, Any],
+    session_id: str,
+    key: str | None = None,
+    *,
+    detached: bool = False,
 ) -> WorkflowRun:
-    run = WorkflowRun(f"wf-{key or os.urandom(6).hex()}", recipe, recipe.bind(inputs), session_id)
+    run_id = f"wf-{key or os.urandom(6).hex()}"
+    run = WorkflowRun(run_id, recipe, recipe.bind(inputs), session_id, detached)
     run.plan()
     return run
 

@@ -44,6 +44,7 @@ class WorkflowRun:
     waiting: dict[str, str] = field(default_factory=dict)  # a closed gate's step, and its prompt
     approved: dict[str, str] = field(default_factory=dict)  # an opened one's
     created_at: float = field(default_factory=time.time)
+    report_due: bool = False  # whether it has ended, and its session is yet to be told
 
     def plan(self) -> None:
         """Choose the next segment. With none, the run is paused or complete."""
@@ -61,6 +62,7 @@ class WorkflowRun:
             template = self.recipe.output or f"{{{{steps.{self.recipe.steps[-1].id}.output}}}}"
             try:
                 self.output = fill(template, self.inputs, self.outputs)
+                self._end("completed")
             except ConfigError as error:
                 self.stop(str(error))
 
@@ -70,7 +72,8 @@ class WorkflowRun:
             (self.degraded if ending == "timeout" else self.failed).append(step_id)
 
     def stop(self, error: str) -> None:
-        self.status, self.error = "stopped", error
+        self.error = error
+        self._end("stopped")
 
     def decide(self, decision: str, step_id: str, text: str) -> None:
         """Open a gate, or fail its step. `text` is an edit's prompt, or a rejection's reason."""
@@ -106,6 +109,9 @@ class WorkflowRun:
             "steps": self.outputs,
         }
 
+    def _end(self, status: str) -> None:
+        self.status, self.report_due = status, self.detached and bool(self.session_id)
+
     def _wait_at(self, step: Step) -> None:
         try:
             self.waiting[step.id] = fill(step.prompt, self.inputs, self.outputs)
@@ -136,6 +142,10 @@ class Runs:
     def ended_before(self, moment: float) -> list[WorkflowRun]:
         query = "SELECT body FROM runs WHERE status IN ('completed', 'stopped') AND updated_at < ?"
         return [_decode(row[0]) for row in self._shelf.read(query, moment)]
+
+    def unreported(self) -> list[str]:
+        query = "SELECT id FROM runs WHERE json_extract(body, '$.report_due') ORDER BY updated_at"
+        return [row[0] for row in self._shelf.read(query)]
 
     def delete(self, run_id: str) -> None:
         with self._shelf.writing() as db:
