@@ -59,8 +59,8 @@ class LoopLife:
             )
         if not tape.prefix and asked != [opening["task"], opening["context"]]:
             raise JournalError(
-                f"Run {run.id!r} was started with another task. Repeat that task to resume it, "
-                "or choose another run_id."
+                f"Run {run.id!r} was started with another task or context. Repeat both to resume "
+                "it, or choose another run_id."
             )
         brief.task, brief.context, brief.history = (
             opening[k] for k in ("task", "context", "history")
