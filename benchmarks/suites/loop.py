@@ -1,11 +1,14 @@
 """The loop beside four agent libraries, and beside the floor."""
 
+import statistics
+
 from benchmarks import workloads
 from benchmarks.environments import CONTESTANTS
 from benchmarks.lab import Lab
 from benchmarks.report import ABSENT, Figure, at_least, at_most, duration, ratio, size, table, times
 
 PEERS = ("agno", "openai-agents", "langchain", "pydantic-ai")
+START_ROUNDS = 9
 
 
 def run(lab: Lab) -> str:
@@ -20,13 +23,12 @@ def run(lab: Lab) -> str:
         ),
         ("A streamed chunk", 10, workloads.chunk, {"words": words}),
         (f"{runs} concurrent 5-step runs", 7, workloads.crowd, {"runs": runs, "seconds": 0}),
-        ("Import, build and a first run", 2.5, workloads.cold_start, {"seconds": 0}),
     ]
     peers = [name for name in PEERS if name in lab.chosen]
     rows = []
     for title, factor, workload, options in works:
         # A peer's trial is long enough to be steady; the short ones get more processes.
-        few = {"seconds": 2, "processes": 3 if workload is workloads.cold_start else 1} | options
+        few = {"seconds": 2, "processes": 1} | options
         more = {"seconds": 0.7, "processes": 3} | options
         found = {name: lab.measure(name, workload, **more) for name in ("agl", "floor")}
         found |= {name: lab.measure(name, workload, **few) for name in peers}
@@ -37,12 +39,25 @@ def run(lab: Lab) -> str:
             peaks = [each["peak_bytes"] for each in found.values()]
             verdict = [ABSENT, "under 90 MB", at_most(peaks[0], 90e6)]
             rows.append(["Their peak memory", *map(size, peaks), *verdict])
-        elif workload is workloads.cold_start:
-            first = lab.measure("agl", workload, **more, cached=False)["cpu_s"]
-            cells = [duration(first), *[ABSENT] * (1 + len(peers)), *_lead(best, first, factor)]
-            rows.append(["The same, with no price cached", *cells])
+    rows += _starts(lab, peers)
     names = ["agl", "Floor", *(CONTESTANTS[name].label for name in peers)]
     return table(["Work", *names, "Best peer over agl", "Target", "Result"], rows)
+
+
+def _starts(lab: Lab, peers: list[str]) -> list[list[str]]:
+    """A process gives one sample, so the contestants take turns for several rounds."""
+    entrants = [("agl", False), *((name, True) for name in ("agl", "floor", *peers))]
+    samples: list[list[float]] = [[] for _ in entrants]
+    for _ in range(1 if lab.quick else START_ROUNDS):
+        for (name, cached), taken in zip(entrants, samples, strict=True):
+            found = lab.measure(name, workloads.cold_start, seconds=0, cached=cached)
+            taken += filter(None, [found["cpu_s"]])
+    first, *cpu = (statistics.median(taken) if taken else None for taken in samples)
+    best, blanks = min(filter(None, cpu[2:]), default=None), [ABSENT] * (len(cpu) - 1)
+    return [
+        ["Import, build and a first run", *map(duration, cpu), *_lead(best, cpu[0], 2.5)],
+        ["The same, with no price cached", duration(first), *blanks, *_lead(best, first, 2.5)],
+    ]
 
 
 def _lead(best: Figure, ours: Figure, factor: float) -> list[str]:

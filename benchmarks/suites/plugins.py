@@ -35,7 +35,7 @@ def _over_a_bare_loop(
     lab: Lab, title: str, work: dict[str, int], cases: dict[str, tuple[dict, tuple | None]]
 ) -> str:
     variants = {"": work} | {name: work | options for name, (options, _) in cases.items()}
-    found = lab.compare("agl", workloads.step, variants, seconds=5, processes=2)
+    found = lab.compare("agl", workloads.step, variants, seconds=10, processes=3)
     bare = found[""]["cpu_s"]
     rows = [["A bare `Loop`", duration(bare), *[ABSENT] * 4]]
     for name, (_, target) in cases.items():
