@@ -181,14 +181,17 @@ class Threaded:
         self._calls_to_skip = 0
         self._gathering: dict[asyncio.AbstractEventLoop, _Batch] = {}
 
-    async def call(self, fn: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
+    async def call(
+        self, fn: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any], *, at_once: bool
+    ) -> T:
+        """`at_once` waits for no others. A crash would leave a whole batch's outcomes unknown."""
         handoff = _Handoff(fn, args, kwargs)
         try:
             if self._calls_to_skip > 0:
                 self._calls_to_skip -= 1
                 submit(handoff.job)
                 await handoff.wait(yields=False)
-            elif not await self._ends_in_a_moment(handoff):
+            elif not await self._ends_in_a_moment(handoff, at_once):
                 self._calls_to_skip = _CALLS_TO_SKIP
                 await handoff.wait(yields=False)
         except (asyncio.CancelledError, KeyboardInterrupt):
@@ -196,9 +199,9 @@ class Threaded:
             raise
         return handoff.result()  # type: ignore[no-any-return]
 
-    async def _ends_in_a_moment(self, handoff: _Handoff) -> bool:
+    async def _ends_in_a_moment(self, handoff: _Handoff, at_once: bool) -> bool:
         loop = asyncio.get_running_loop()
-        if not getattr(loop, "_ready", None):  # no other task is due, or the loop does not say
+        if at_once or not getattr(loop, "_ready", None):  # no other task is known to be due
             submit(handoff.job)
             return handoff.finished.acquire(True, _MOMENT_S)
         batch = self._gathering.setdefault(loop, _Batch())

@@ -34,7 +34,7 @@ class Caller:
             elif not self._timed and (loop := _idle_loop(run)):
                 value = call_here(loop, self._fn, *args)
             else:
-                value = await self._thread.call(self._fn, args, {})
+                value = await self._thread.call(self._fn, args, {}, at_once=bool(run._tape))
             return await value if type(value) is not dict and inspect.isawaitable(value) else value
         except SystemExit as error:
             raise GraphError(f"{self._who} called exit({error.code!r}).") from error

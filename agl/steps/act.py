@@ -169,7 +169,8 @@ class _Action:
             edited = self.arguments != self.call["arguments"]
             await run._tape.put(key, {"arguments": self.arguments} if edited else {"as": "asked"})
         try:
-            return as_output(await self.tool._invoke(self.arguments, run.state))
+            value = await self.tool._invoke(self.arguments, run.state, journaled=bool(run._tape))
+            return as_output(value)
         except (BudgetExceeded, JournalError, Paused):
             raise
         except ToolDenied as denial:

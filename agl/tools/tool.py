@@ -104,17 +104,19 @@ class Tool(Generic[P, R]):
     def _signature(self) -> Signature:
         return Signature(self.fn, self.name)
 
-    async def _invoke(self, arguments: dict[str, Any], state: dict[str, Any]) -> Any:
+    async def _invoke(
+        self, arguments: dict[str, Any], state: dict[str, Any], *, journaled: bool = False
+    ) -> Any:
         """Check a model's arguments and run the function, off the event loop if it is plain."""
         if self._parameters is None:
             args, kwargs = self._signature.bind(arguments, state)
         else:
             args, kwargs = [], arguments
         if self.timeout is None:
-            return await self._call(args, kwargs)
+            return await self._call(args, kwargs, journaled)
         try:
             async with asyncio.timeout(self.timeout) as deadline:
-                return await self._call(args, kwargs)
+                return await self._call(args, kwargs, journaled)
         except TimeoutError:
             if not deadline.expired():
                 raise
@@ -122,9 +124,12 @@ class Tool(Generic[P, R]):
                 f"{self.name} timed out after {self.timeout:g} s. It may have had its effect."
             ) from None
 
-    async def _call(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    async def _call(self, args: list[Any], kwargs: dict[str, Any], journaled: bool) -> Any:
         fn: Callable[..., Any] = self.fn
-        value = await self._thread.call(fn, args, kwargs) if self._thread else fn(*args, **kwargs)
+        if self._thread:
+            value = await self._thread.call(fn, args, kwargs, at_once=journaled)
+        else:
+            value = fn(*args, **kwargs)
         if type(value) is str:
             return value
         value = await value if inspect.isawaitable(value) else value

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 
-from agl import Loop
+from agl import Journal, Loop
 from agl._base import threads
 from agl.testing import ScriptedLLM, tool_call
 
@@ -42,6 +42,21 @@ async def test_quick_calls_share_a_trip_to_a_thread_and_keep_their_own_context(m
     assert len(trips) < 10
 
 
+async def test_a_crash_would_catch_just_one_quick_journaled_call_under_way(monkeypatch):
+    monkeypatch.setattr(threads, "_MOMENT_S", 30)
+    journal, words = Journal(":memory:"), ["a", "b", "c", "d"]
+
+    def count(word: str) -> str:
+        """Count the calls that have begun and have no result."""
+        keys = [key for run in journal.runs() for key in journal.records(run.id)]
+        return str(keys.count("start:1.0") - keys.count("tool:1.0"))
+
+    loop = Loop(echoing("count"), [count], journal=journal)
+    results = await asyncio.gather(*map(loop.arun, words))
+
+    assert [result.answer for result in results] == ["1"] * len(words)
+
+
 async def test_a_slow_call_holds_up_none_of_the_calls_behind_it():
     release = threading.Event()
 
@@ -61,7 +76,8 @@ async def test_a_slow_call_holds_up_none_of_the_calls_behind_it():
 
 async def test_a_call_that_is_cancelled_before_it_begins_never_runs_and_strands_no_other():
     ran, threaded = [], threads.Threaded()
-    first, second = (asyncio.create_task(threaded.call(ran.append, [n], {})) for n in (1, 2))
+    calls = (threaded.call(ran.append, [number], {}, at_once=False) for number in (1, 2))
+    first, second = map(asyncio.create_task, calls)
     await asyncio.sleep(0)
 
     first.cancel()
