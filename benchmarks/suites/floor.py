@@ -34,7 +34,7 @@ def run(lab: Lab) -> str:
         larger = None
         if grows:
             tenfold = options | {grows: 10 * options[grows]}
-            [larger] = _over_the_floor(lab, workload, tenfold, 1, (False,))
+            [larger] = _over_the_floor(lab, workload, tenfold, 3, (False,))
         verdict = [f"at most {TARGET}×", at_most(plain, TARGET)]
         rows.append([title, times(plain), *verdict, times(inline), times(larger)])
     help_s = _help_s(lab)
