@@ -1,6 +1,6 @@
 # `make run` and `make test` set up all that they need in .venv, with uv if it is installed.
+# PYTHON=python3.13 chooses the interpreter of a new .venv.
 
-PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TASK ?= Use the calc tool to compute 1234 * 567.
@@ -10,11 +10,14 @@ override TASK := $(value TASK)
 export TASK
 
 ifneq ($(shell command -v uv),)
-CREATE := uv venv --quiet --allow-existing $(VENV)
+# uv would move an existing environment to its own choice of Python.
+CREATE := test -x $(BIN)/python || \
+	uv venv --quiet --allow-existing $(if $(PYTHON),--python $(PYTHON)) $(VENV)
 INSTALL := uv pip install --quiet --compile-bytecode --python $(BIN)/python
 else
 # pip reads dependency groups from 25.1 on.
-CREATE := $(PYTHON) -m venv $(VENV) && $(BIN)/python -m pip install --quiet 'pip>=25.1'
+CREATE := $(or $(PYTHON),python3) -m venv $(VENV) && \
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 INSTALL := $(BIN)/python -m pip install --quiet
 endif
 
