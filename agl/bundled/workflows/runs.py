@@ -135,8 +135,8 @@ class Runs:
     def latest(
         self, status: str | None = None, limit: int = -1, before: Place = NEWEST
     ) -> list[WorkflowRun]:
-        query = """SELECT body FROM runs WHERE (?1 IS NULL OR status = ?1)
-            AND (created_at, id) < (?2, ?3) ORDER BY created_at DESC, id DESC LIMIT ?4"""
+        query = """SELECT body FROM runs WHERE status = coalesce(?, status)
+            AND (created_at, id) < (?, ?) ORDER BY created_at DESC, id DESC LIMIT ?"""
         return [_decode(row[0]) for row in self._shelf.read(query, status, *before, limit)]
 
     def ended_before(self, moment: float) -> list[WorkflowRun]:
