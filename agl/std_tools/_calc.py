@@ -6,6 +6,7 @@ Numbers stay exact fractions for as long as they can. Sizes are checked before t
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -20,6 +21,8 @@ MAX_DIGITS = 4_000
 _TOO_BIG = 10**MAX_DIGITS
 _SHOWN_DIGITS = 15
 _SIGNS = str.maketrans({"^": "**", "×": "*", "·": "*", "÷": "/", "−": "-", "π": "pi"})
+# An escape in a string, or a keyword glued to a number as in `3in`.
+_MAKES_PYTHON_WARN = re.compile(r"\\|[\d.][a-fA-FjJ]*(and|else|for|i[fns]|not|or)")
 
 Number = Fraction | float
 
@@ -34,6 +37,8 @@ def calc(expression: str) -> str:
     if len(expression) > MAX_CHARS:
         raise ToolError(f"The expression is over {MAX_CHARS:,} characters. Work in steps.")
     source = " ".join(expression.translate(_SIGNS).split()).rstrip("= ")
+    if _MAKES_PYTHON_WARN.search(source):
+        raise _not_arithmetic(expression)
     try:
         return _show(_evaluate(ast.parse(source, mode="eval").body, source.encode()))
     except (SyntaxError, UnicodeError):

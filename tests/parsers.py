@@ -1,0 +1,145 @@
+"""What must hold for any input to each of our own parsers, and inputs to start from.
+
+`test_parsers.py` tries seeded variations. For a coverage-guided search, install atheris and run
+`python -m tests.parsers NAME -max_total_time=120`.
+"""
+
+import contextlib
+import json
+import sqlite3
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+if __name__ == "__main__":
+    import atheris
+
+    watched = atheris.instrument_imports(include=["agl", "cronsim", "yaml"])
+else:
+    watched = contextlib.nullcontext()
+
+with watched:
+    import cronsim  # noqa: F401  (agl would load it too late to be watched)
+
+    from agl import ConfigError, ToolError
+    from agl.bundled.workflows import recipe
+    from agl.host import cadence
+    from agl.knowledge import words
+    from agl.llms import sse
+    from agl.llms.reply import read_arguments
+    from agl.plugins._front_matter import parse_skill
+    from agl.std_tools import calc
+    from agl.viz import render
+    from agl.viz.reader import read_trace
+
+NOW = 1_800_000_000.0
+PARSERS = {}
+
+
+def parser(*seeds):
+    def register(check):
+        PARSERS[check.__name__] = check, [seed.encode() for seed in seeds]
+        return check
+
+    return register
+
+
+def text_of(data):
+    return data.decode(errors="replace")
+
+
+@parser(
+    'data: {"a":"é"}\r\n\r\n: ping\n\ndata:1\rdata:2\r\r', "event: error\ndata: [1]\n\nerror: x"
+)
+def events(data):
+    whole, split = sse.Events(), sse.Events()
+    bytewise = [event for byte in data for event in split.feed(bytes([byte]))]
+    assert bytewise + split.close() == whole.feed(data) + whole.close()
+
+
+@parser('{"a": [1, -2.5e3, null, true], "b": {"c": "\\ud83d\\n"}}', '"{\\"n\\": 1}"', " ")
+def arguments(data):
+    try:
+        value, stored = read_arguments(text_of(data))
+    except ValueError:
+        return
+    assert isinstance(value, dict) and json.loads(stored.encode()) == value
+
+
+@parser(
+    '{"kind":"run_start","run":"a","ts":1.5,"v":1}\n{"kind":"ll{"kind":"tool","run":"a"}\n',
+    '[\n {"kind": "graph_start", "nodes": ["a"], "x": "\\ud83d</script>"}\n]',
+)
+def trace(data):
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(ConfigError):
+        (path := Path(folder, "run.jsonl")).write_bytes(data)
+        found = read_trace(path)
+        assert render(found.events, notes=found.notes).encode()
+
+
+@parser(
+    "---\nname: forms\ndescription: >\n  Fills: forms\nmetadata: {a: 1}\n---\nBody",
+    '---\nname: "forms"\ndescription: Use when: asked\nallowed-tools: [a, b]\n---\n',
+)
+def front_matter(data):
+    with contextlib.suppress(ConfigError):
+        skill = parse_skill(text_of(data), "SKILL.md", "forms")
+        assert skill.name == "forms" and skill.description.encode()
+
+
+@parser(
+    "name: errand\ninputs: [topic]\noutput: '{{steps.b.output}}'\nsteps:\n"
+    "  - {id: a, subagent: clerk, prompt: '{{inputs.topic}}', timeout: 1.5}\n"
+    "  - id: b\n    subagent: clerk\n    prompt: |\n      x\n    depends_on: a\n    gate: human\n"
+)
+def recipes(data):
+    with contextlib.suppress(ConfigError):
+        parsed = recipe.parse(text_of(data))
+        assert len(parsed.in_order()) == len(parsed.steps)
+
+
+@parser("45 mins", "in 20s", "2027-03-28T02:30+01:00", "*/5 1-3,7 L jan-jun sat-sun", "0 9 * * 5#2")
+def schedule(data):
+    text = text_of(data)
+    with contextlib.suppress(ConfigError):
+        at = cadence.moment(text, "Europe/Berlin", NOW)
+        at = at or cadence.next_fire(cadence.normal(text, durations=True), "Europe/Berlin", NOW)
+        assert at >= NOW - 60
+
+
+@parser('what\'s "the" plan* NEAR(a b) -> c:d', "明天下午开预算会议 café ﬁn 🙂")
+def query(data):
+    text = text_of(data)
+    terms = words.query_terms(text)
+    assert set(terms) <= set(words.index_terms(text))
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.execute("CREATE VIRTUAL TABLE t USING fts5(terms, tokenize=ascii)")
+        db.execute("INSERT INTO t VALUES (?)", [" ".join(words.index_terms(text))])
+        for term in terms:
+            assert db.execute("SELECT 1 FROM t WHERE t MATCH ?", [f'"{term}"']).fetchall()
+
+
+@parser(
+    "-(1.5e3 + 2) * 3 ** 9 // 4 % 7 / pi",
+    "round(sqrt(2), 5) + factorial(9) × max(1, log(8, 2))",
+    "3in",
+    "'\\d'",
+)
+def calculator(data):
+    with (
+        warnings.catch_warnings(record=True, action="always") as said,
+        contextlib.suppress(ToolError),
+    ):
+        assert calc(text_of(data)).lstrip("-")[0].isdigit()
+    assert not said
+
+
+if __name__ == "__main__":
+    check, seeds = PARSERS[sys.argv[1]]
+    corpus = Path(tempfile.mkdtemp(prefix="agl-fuzz-"))
+    for number, seed in enumerate(seeds):
+        (corpus / str(number)).write_bytes(seed)
+    options = ["-timeout=5", f"-artifact_prefix={corpus}/", *sys.argv[2:]]
+    atheris.Setup([sys.argv[0], *options, str(corpus)], check)
+    atheris.Fuzz()
