@@ -114,7 +114,7 @@ def query(data):
     terms = words.query_terms(text)
     assert set(terms) <= set(words.index_terms(text))
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
-        db.execute("CREATE VIRTUAL TABLE t USING fts5(terms, tokenize=ascii)")
+        db.execute("CREATE VIRTUAL TABLE t USING fts5(terms, tokenize = 'porter ascii')")
         db.execute("INSERT INTO t VALUES (?)", [" ".join(words.index_terms(text))])
         for term in terms:
             assert db.execute("SELECT 1 FROM t WHERE t MATCH ?", [f'"{term}"']).fetchall()

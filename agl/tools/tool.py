@@ -105,7 +105,7 @@ class Tool(Generic[P, R]):
         return Signature(self.fn, self.name)
 
     async def _invoke(
-        self, arguments: dict[str, Any], state: dict[str, Any], *, journaled: bool = False
+        self, arguments: dict[str, Any], state: dict[str, Any], *, journaled: bool
     ) -> Any:
         """Check a model's arguments and run the function, off the event loop if it is plain."""
         if self._parameters is None:
